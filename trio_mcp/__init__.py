@@ -1,0 +1,1 @@
+"""A Trio-native Model Context Protocol client and server."""

@@ -1,0 +1,1 @@
+"""Rules of the protocol that need no I/O."""

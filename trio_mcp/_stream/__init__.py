@@ -1,0 +1,1 @@
+"""Messages over one shared two-way stream, as both client and server use it."""
