@@ -1,0 +1,1 @@
+"""Authorization: signing in as a client, and checking tokens as a server."""
