@@ -1,0 +1,274 @@
+"""One connection: its requests in turn, each as one call of the ASGI app."""
+
+import logging
+import socket
+from dataclasses import dataclass, field
+from ssl import SSLContext
+from typing import Any
+from urllib.parse import unquote
+
+import trio
+
+from .asgi import App, Headers, Message, Scope
+from .stream import RECEIVE_SIZE, DirectStream
+from .wire import BadRequest, Request, RequestParser, refusal, response_head
+
+logger = logging.getLogger("trio_mcp.http")
+
+_ASGI = {"version": "3.0", "spec_version": "2.4"}
+_MIN_BODY_RATE = 4096  # bytes a second, below which an upload counts as dripping
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What one listener grants its clients. Times are in seconds."""
+
+    max_body_size: int = 16 * 2**20
+    max_connections: int = 10_000
+    read_timeout: float = 30
+    write_timeout: float = 30
+    # Longer than a load balancer's usual minute, so that it never reuses what we are closing.
+    keep_alive_timeout: float = 75
+    shutdown_timeout: float = 5
+
+
+@dataclass
+class Shared:
+    """What the connections of a listener have in common."""
+
+    app: App
+    limits: Limits
+    tls: SSLContext | None
+    stopping: bool = False
+    # The deadline of each connection that waits for its client, longest-waiting first. The
+    # listener sweeps this table, which costs far less than a timer for every read.
+    waiting: "dict[Connection, float]" = field(default_factory=dict)
+
+
+class Connection:
+    def __init__(self, sock: socket.socket, peer: Any, shared: Shared) -> None:
+        self.shared = shared
+        self.scope = trio.CancelScope()
+        self.parser = RequestParser(shared.limits.max_body_size)
+        self.busy = False
+        self.broken = False
+        self._tcp = DirectStream(sock, shared.limits.write_timeout)
+        self.stream: trio.abc.Stream = self._tcp
+        if shared.tls:
+            self.stream = trio.SSLStream(
+                self._tcp, shared.tls, server_side=True, https_compatible=True
+            )
+        self._peer = peer
+
+    async def run(self) -> None:
+        try:
+            with self.scope:
+                try:
+                    await self._serve_requests()
+                except BadRequest as error:
+                    await self.stream.send_all(refusal(error.status, str(error)))
+                if not self.broken:
+                    await self._tcp.aclose()
+        except (trio.BrokenResourceError, OSError):
+            pass
+        finally:
+            self.parser.close()
+            self._tcp.close()
+
+    async def read(self, deadline: float | None) -> int:
+        """Feed the parser once and return how much came. Raises when the client has gone."""
+        if deadline is not None:
+            self.shared.waiting[self] = deadline
+        try:
+            data = await self.stream.receive_some(RECEIVE_SIZE)
+        finally:
+            self.shared.waiting.pop(self, None)
+        if not data:
+            raise trio.BrokenResourceError
+        self.parser.feed(bytes(data))
+        return len(data)
+
+    async def _serve_requests(self) -> None:
+        shared, limits, parser = self.shared, self.shared.limits, self.parser
+        self._tcp.socket.setblocking(False)
+        self._tcp.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        common = {
+            "type": "http",
+            "asgi": _ASGI,
+            "scheme": "https" if shared.tls else "http",
+            "root_path": "",
+            "client": self._peer[:2],
+            "server": self._tcp.socket.getsockname()[:2],
+        }
+        patience = limits.read_timeout
+        while not shared.stopping:
+            if parser.requests:
+                await trio.lowlevel.checkpoint()  # a client that pipelines must take turns too
+            elif not parser.error:
+                await self.read(trio.current_time() + patience)
+            if not parser.requests:
+                deadline = trio.current_time() + limits.read_timeout
+                while not parser.requests:
+                    if parser.error:
+                        raise parser.error
+                    await self.read(deadline)
+            self.busy = True
+            if not await Cycle(self, parser.requests.popleft()).run(common):
+                return
+            self.busy, patience = False, limits.keep_alive_timeout
+
+
+class Cycle:
+    """The `receive` and `send` of one request."""
+
+    _body_deadline: float | None = None
+    _body_taken = False
+    _watch: trio.CancelScope | None = None
+    _start: Message | None = None
+    _head_sent = False
+    _chunked = False
+    _bodiless = False
+    _unsent: int | None = None  # how much of a declared length is still to come
+    _finished = False
+
+    def __init__(self, connection: Connection, request: Request) -> None:
+        self._connection = connection
+        self._request = request
+
+    async def run(self, common: Scope) -> bool:
+        """Call the app, and return whether the connection can serve another request."""
+        connection, request = self._connection, self._request
+        path, _, query = request.target.partition(b"?")
+        if path.startswith((b"http://", b"https://")):
+            path = b"/" + b"".join(path.split(b"/", 3)[3:])
+        scope = {
+            **common,
+            "http_version": request.version,
+            "method": request.method,
+            "path": unquote(path.decode("latin-1")),
+            "raw_path": path,
+            "query_string": query,
+            "headers": request.headers,
+        }
+        try:
+            await connection.shared.app(scope, self.receive, self.send)
+        except Exception:
+            if not self._gone():
+                logger.exception("The app failed on %s %r", request.method, scope["path"])
+        answered = self._finished
+        self._finish()
+        while self._watch:  # a task that the app left behind must not read the next request
+            await trio.lowlevel.checkpoint()
+        if not (self._head_sent or connection.broken):
+            raise connection.parser.error or BadRequest(500, "The server failed to answer.")
+        return answered and request.keep_alive and not connection.broken
+
+    async def receive(self) -> Message:
+        request = self._request
+        try:
+            if self._body_taken or self._finished:
+                await self._wait_for_end()
+            elif request.complete or await self._read_body():
+                body, request.body = b"".join(request.body), []
+                self._body_taken = request.complete
+                return {"type": "http.request", "body": body, "more_body": not request.complete}
+        except trio.BrokenResourceError:
+            self._connection.broken = True
+        return {"type": "http.disconnect"}
+
+    async def send(self, message: Message) -> None:
+        connection = self._connection
+        if connection.broken:
+            raise ConnectionResetError("The client has gone.")
+        if self._start is None and message["type"] == "http.response.start":
+            self._start = message  # the head leaves with the first body, in one write
+            return
+        if self._start is None or self._finished or message["type"] != "http.response.body":
+            raise RuntimeError(f"Unexpected ASGI message {message['type']!r}")
+        body, more = message.get("body", b""), message.get("more_body", False)
+        head = b"" if self._head_sent else self._head(self._start, None if more else len(body))
+        data = head + self._frame(body, more)
+        self._head_sent = True
+        try:
+            await connection.stream.send_all(data)
+        except BaseException as error:  # even a cancelled write leaves half a message
+            connection.broken = True
+            self._finish()
+            if isinstance(error, trio.BrokenResourceError):
+                raise ConnectionResetError("The client has gone.") from error
+            raise
+        if more:
+            await trio.lowlevel.checkpoint()
+        else:
+            self._finish()
+
+    def _gone(self) -> bool:
+        connection = self._connection
+        return connection.broken or bool(connection.parser.error and not self._request.complete)
+
+    def _finish(self) -> None:
+        self._finished = True
+        if self._watch:
+            self._watch.cancel()
+
+    async def _read_body(self) -> bool:
+        """Wait for some of the body, and return whether any can come."""
+        connection, request = self._connection, self._request
+        timeout = connection.shared.limits.read_timeout
+        if self._body_deadline is None:
+            self._body_deadline = trio.current_time() + timeout
+            expects = dict(request.headers).get(b"expect", b"").lower() == b"100-continue"
+            if expects and request.version == "1.1" and not self._head_sent:
+                await connection.stream.send_all(b"HTTP/1.1 100 Continue\r\n\r\n")
+        while not (request.body or request.complete):
+            if connection.parser.error:
+                return False
+            earned = await connection.read(self._body_deadline) / _MIN_BODY_RATE
+            self._body_deadline = min(self._body_deadline + earned, trio.current_time() + timeout)
+        return True
+
+    async def _wait_for_end(self) -> None:
+        """Return when the response is complete; raise if the client leaves first."""
+        if self._finished or self._connection.broken:
+            return await trio.lowlevel.checkpoint()
+        self._watch = trio.CancelScope()
+        try:
+            with self._watch:
+                pipelined = 0
+                while pipelined < RECEIVE_SIZE:
+                    pipelined += await self._connection.read(None)
+                await trio.sleep_forever()
+        finally:
+            self._watch = None
+
+    def _head(self, start: Message, length: int | None) -> bytes:
+        request, status = self._request, start["status"]
+        headers: Headers = list(start.get("headers", ()))
+        for name, value in headers:
+            if name == b"content-length":
+                self._unsent = int(value)
+            elif name == b"connection" and value == b"close":
+                request.keep_alive = False
+        self._bodiless = status in (204, 304) or request.method == "HEAD"
+        if self._unsent is None and not self._bodiless:
+            if length is not None:
+                headers.append((b"content-length", b"%d" % length))
+            elif request.version == "1.1":
+                headers.append((b"transfer-encoding", b"chunked"))
+                self._chunked = True
+        if not (request.keep_alive and request.complete) or self._connection.shared.stopping:
+            request.keep_alive = False
+            headers.append((b"connection", b"close"))
+        return response_head(status, headers)
+
+    def _frame(self, body: bytes, more: bool) -> bytes:
+        if self._bodiless:
+            return b""
+        if self._chunked:
+            chunk = b"%x\r\n%b\r\n" % (len(body), body) if body else b""
+            return chunk if more else chunk + b"0\r\n\r\n"
+        if self._unsent is not None:
+            self._unsent -= len(body)
+            if self._unsent < 0 or (self._unsent and not more):
+                raise RuntimeError("The body does not have the declared length.")
+        return body

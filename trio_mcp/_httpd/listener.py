@@ -1,0 +1,104 @@
+"""Accepting connections, holding them to their limits, and shutting down."""
+
+import errno
+import socket
+from contextlib import suppress
+from ssl import SSLContext
+from typing import Any
+
+import trio
+
+from .asgi import App
+from .connection import Connection, Limits, Shared, logger
+from .wire import refusal
+
+_BACKLOG = 4096
+_EXHAUSTED = {errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS}
+_NOT_A_LISTENER = {errno.EBADF, errno.EINVAL, errno.ENOTSOCK}
+
+
+def bind(host: str, port: int) -> socket.socket:
+    """A listening socket. Port 0 is any free one, and the host `::` takes IPv4 as well."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    return socket.create_server(
+        (host, port), family=family, backlog=_BACKLOG, dualstack_ipv6=host == "::"
+    )
+
+
+async def serve(
+    app: App,
+    listener: socket.socket,
+    *,
+    limits: Limits | None = None,
+    tls: SSLContext | None = None,
+    stop: trio.Event | None = None,
+) -> None:
+    """Serve `app` on a listening socket, which other processes may share, and then close it.
+
+    Once `stop` is set, running requests get `limits.shutdown_timeout` to finish, and this returns.
+    Cancelling it drops every connection at once.
+    """
+    shared = Shared(app, limits or Limits(), tls)
+    async with trio.open_nursery() as connections:
+        with listener:
+            async with trio.open_nursery() as chores:
+                chores.start_soon(_accept, listener, connections, shared)
+                chores.start_soon(_enforce_deadlines, shared)
+                await (trio.sleep_forever() if stop is None else stop.wait())
+                chores.cancel_scope.cancel()
+        shared.stopping = True
+        for connection in shared.waiting:
+            if not connection.busy:
+                connection.scope.cancel()
+        connections.cancel_scope.relative_deadline = shared.limits.shutdown_timeout
+
+
+async def _accept(listener: socket.socket, nursery: trio.Nursery, shared: Shared) -> None:
+    held: set[Connection] = set()
+
+    async def run(connection: Connection) -> None:
+        try:
+            await connection.run()
+        finally:
+            held.discard(connection)
+
+    def drop_longest_waiting() -> bool:
+        for connection in shared.waiting:
+            del shared.waiting[connection]
+            held.discard(connection)
+            connection.scope.cancel()
+            return True
+        return False
+
+    def admit(sock: socket.socket, peer: Any) -> None:
+        if len(held) < shared.limits.max_connections or drop_longest_waiting():
+            connection = Connection(sock, peer, shared)
+            held.add(connection)
+            nursery.start_soon(run, connection)
+            return
+        with sock, suppress(OSError):
+            if not shared.tls:
+                sock.send(refusal(503, "The server is at its limit of connections."))
+
+    listener.setblocking(False)
+    while True:
+        await trio.lowlevel.wait_readable(listener)
+        try:
+            for _ in range(64):  # on a busy server each scheduler pass is long
+                admit(*listener.accept())
+        except OSError as error:
+            if error.errno in _NOT_A_LISTENER:
+                raise
+            # Any other error is that of one connection, or says that the queue is empty.
+            if error.errno in _EXHAUSTED and not drop_longest_waiting():
+                logger.warning("Cannot accept a connection: %s", error)
+                await trio.sleep(0.5)
+
+
+async def _enforce_deadlines(shared: Shared) -> None:
+    while True:
+        await trio.sleep(min(1, shared.limits.read_timeout / 2))
+        now = trio.current_time()
+        for connection, deadline in shared.waiting.items():
+            if deadline <= now:
+                connection.scope.cancel()
