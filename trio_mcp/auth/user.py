@@ -6,6 +6,11 @@ from typing import Any
 import msgspec
 
 
+def scope_set(scopes: Iterable[str]) -> frozenset[str]:
+    """Scopes from a collection, or from OAuth's own spelling: one string with spaces."""
+    return frozenset(scopes.split() if isinstance(scopes, str) else scopes)
+
+
 class User(msgspec.Struct, frozen=True):
     """The principal behind a request, as a verifier found it. It never holds the token.
 
@@ -20,11 +25,7 @@ class User(msgspec.Struct, frozen=True):
     expires_at: float | None = None
 
     def __post_init__(self) -> None:
-        scopes: Iterable[str] = self.scopes
-        # As a string, "files:read" would contain the scope "read".
-        if isinstance(scopes, str):
-            scopes = scopes.split()
-        msgspec.structs.force_setattr(self, "scopes", frozenset(scopes))
+        msgspec.structs.force_setattr(self, "scopes", scope_set(self.scopes))
 
     @property
     def key(self) -> str:

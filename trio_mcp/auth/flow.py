@@ -1,0 +1,271 @@
+"""The client's loop: sign a request, and when it is refused get a better token and send it again.
+
+A better token is, in this order: one that another task or process has stored meanwhile, a
+refreshed one, or one from a new grant. Locks cover only those steps, never an MCP request.
+"""
+
+import copy
+import logging
+import time
+from collections.abc import AsyncGenerator, Iterable
+from typing import NoReturn
+
+import httpx
+import msgspec
+import trio
+
+from ..errors import AuthError, MCPError
+from .discovery import Challenge, Discovery, discover
+from .store import Credential, CredentialStore, FileStore, OAuthClient
+from .web import TIMEOUT, Web, bare, is_confidential, origin, parse_url
+
+MAX_RENEWALS = 3  # for one request
+
+logger = logging.getLogger("trio_mcp.auth")
+
+
+def server_key(url: httpx.URL) -> str:
+    """The name of a server in a store. The query stays, since it may select a tenant."""
+    return bare(url).rstrip("/") + (f"?{url.query.decode()}" if url.query else "")
+
+
+class StoredAuth(httpx.Auth):
+    """Sends the stored credential for the server at `url`, and refreshes it. It never signs in.
+
+    `http` makes the requests to the issuer, if they need your certificates or proxy.
+    `trusted_hosts` may have private addresses although the server has a public one.
+    """
+
+    _client: OAuthClient | None = None
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        store: CredentialStore | None = None,
+        http: httpx.AsyncClient | None = None,
+        trusted_hosts: Iterable[str] = (),
+    ) -> None:
+        self._url = parse_url(url, ValueError)
+        self._origin = origin(self._url)
+        self._key = server_key(self._url)
+        self._store = FileStore() if store is None else store
+        self._web = Web(self._url, http, trusted_hosts)
+        self._lock = trio.Lock()
+        self._loaded = False
+        self._credential: Credential | None = None
+        self._nonce: str | None = None
+        # The last credential to come from a refresh, to come from a grant, and to fail to refresh.
+        self._refreshed: Credential | None = None
+        self._granted: Credential | None = None
+        self._postponed: Credential | None = None
+        self._failure: tuple[Challenge, MCPError | None] | None = None
+
+    async def credential(self) -> Credential | None:
+        """The stored credential, as it is now."""
+        return await self._load()
+
+    async def save_token(self, token: str) -> None:
+        """Store a plain bearer token, such as an API key, as the server's credential."""
+        if not (token.isascii() and token.isprintable() and token.split() == [token]):
+            raise ValueError("A token is one word of printable ASCII.")
+        self._need_https()
+        async with self._store.lock(self._key):
+            await self._save(Credential(token))
+
+    async def sign_out(self) -> None:
+        """Forget the server's credentials, and ask their issuers to revoke them."""
+        from . import tokens
+
+        async with self._store.lock(self._key):
+            credentials = await self._store.load(self._key)
+            if credentials:
+                await self._store.save(self._key, {})
+            self._credential = None
+        for credential in credentials.values():
+            try:
+                await tokens.revoke(self._web, credential)
+            except MCPError as error:
+                logger.warning("The token is forgotten, but was not revoked: %s", error)
+
+    def sync_auth_flow(self, request: httpx.Request) -> NoReturn:
+        raise TypeError(f"{type(self).__name__} needs an httpx.AsyncClient.")
+
+    async def async_auth_flow(
+        self, request: httpx.Request
+    ) -> AsyncGenerator[httpx.Request, httpx.Response]:
+        if origin(request.url) != self._origin:
+            yield request
+            return
+        if not is_confidential(self._url):
+            if (yield request).status_code == 401:
+                self._need_https()
+            return
+        await request.aread()
+        await self._prepare()
+        renewals = nonces = 0
+        while True:
+            used, failure = self._credential, self._failure
+            self._sign(request, used)
+            response = yield request
+            self._nonce = response.headers.get("dpop-nonce", self._nonce)
+            if response.status_code not in (401, 403):
+                return
+            challenge = Challenge.of(response.headers)
+            if challenge.error == "use_dpop_nonce" and used and used.token_type == "DPoP":
+                nonces += 1
+                if nonces > MAX_RENEWALS:
+                    return
+            elif response.status_code == 401 or challenge.error == "insufficient_scope":
+                renewals += 1
+                if renewals > MAX_RENEWALS:
+                    return
+                if not await self._renew_once(used, challenge, renewals > 1, failure):
+                    return
+            else:
+                return
+            # httpx would read this body to its end, and it need not have one.
+            await response.aclose()
+            response.is_closed, response.stream = False, httpx.ByteStream(b"")
+
+    def _need_https(self) -> None:
+        if not is_confidential(self._url):
+            message = f"No token is sent to {bare(self._url)}: beyond loopback, that needs HTTPS."
+            raise AuthError(message, status=401)
+
+    def _sign(self, request: httpx.Request, credential: Credential | None) -> None:
+        if credential is None:
+            return
+        token = credential.access_token
+        request.headers["Authorization"] = f"{credential.token_type} {token}"
+        if credential.token_type == "DPoP" and credential.dpop_key:
+            from .tokens import proof
+
+            key, method = credential.dpop_key, request.method
+            request.headers["DPoP"] = proof(key, method, request.url, self._nonce, token)
+
+    async def _prepare(self) -> None:
+        """Load or refresh the credential. If that fails, the request may yet work without it."""
+        if self._loaded and not self._due():
+            return
+        async with self._lock:
+            try:
+                if not self._loaded:
+                    await self._load()
+                if self._due():
+                    await self._refresh(self._credential)
+            except MCPError as error:
+                logger.warning("%s", error)
+                self._postponed = self._credential
+            self._loaded = True
+
+    def _due(self) -> bool:
+        current = self._credential
+        if not (current and current.refresh_token and current.refresh_at):
+            return False
+        return current.refresh_at <= time.time() and current != self._postponed
+
+    async def _renew_once(
+        self, used: Credential | None, challenge: Challenge, again: bool, known: object
+    ) -> bool:
+        """Requests that are refused together share one renewal, and also its failure."""
+        async with self._lock:
+            if self._failure and self._failure is not known and self._failure[0] == challenge:
+                if self._failure[1]:
+                    raise copy.copy(self._failure[1])
+                return False
+            try:
+                renewed = await self._renew(used, challenge, again)
+            except MCPError as error:
+                self._failure = challenge, error
+                raise
+            self._failure = None if renewed else (challenge, None)
+            return renewed
+
+    async def _renew(self, used: Credential | None, challenge: Challenge, again: bool) -> bool:
+        """Try for a better credential than `used`. `again` says that this request tried before."""
+        if _differs(await self._load(), used) and not self._due():
+            return True
+        current = self._credential
+        if challenge.error == "insufficient_scope":
+            # If we asked for these scopes before, the answer would be the same.
+            if current and challenge.scopes <= current.scopes:
+                return False
+            return await self._grant(challenge, None)
+        if again and current and current == self._granted:
+            return False
+        found = None
+        if current and current.refresh_token and not (again and current == self._refreshed):
+            found = await self._discover(challenge)  # The server may have changed its issuer.
+            if await self._refresh(used, found.metadata.issuer):
+                return True
+        return await self._grant(challenge, found)
+
+    async def _grant(self, challenge: Challenge, found: Discovery | None) -> bool:
+        return False
+
+    async def _discover(self, challenge: Challenge) -> Discovery:
+        issuer = self._client.issuer if self._client else None
+        preferred = self._credential.issuer if self._credential else None
+        return await discover(self._web, self._url, challenge, issuer, preferred)
+
+    async def _refresh(self, stale: Credential | None, issuer: str | None = None) -> bool:
+        from . import tokens
+
+        async with self._store.lock(self._key):
+            current = await self._load(issuer)
+            if _differs(current, stale) and not self._due():
+                return True
+            if not (current and current.refresh_token):
+                return False
+            form = {"grant_type": "refresh_token", "refresh_token": current.refresh_token}
+            usable = msgspec.structs.replace(current, client=self._own(current.client))
+            # The old refresh token is spent once it is sent, so the new one must reach the store.
+            with trio.move_on_after(2 * TIMEOUT, shield=True):
+                try:
+                    fresh = await tokens.request_token(self._web, usable, form)
+                except tokens.Refusal as error:
+                    logger.info("%s", error)
+                    if error.code == "invalid_grant":
+                        await self._save(msgspec.structs.replace(current, refresh_token=None))
+                    self._postponed = current
+                    return False
+                self._refreshed = await self._save(fresh)
+                return True
+        return False
+
+    def _own(self, stored: OAuthClient | None) -> OAuthClient | None:
+        """The configured client, whose secret may be newer than the stored one."""
+        if self._client and stored:
+            return msgspec.structs.replace(self._client, auth_method=stored.auth_method)
+        return stored
+
+    async def _load(self, issuer: str | None = None) -> Credential | None:
+        own = self._client
+        self._credential = next(
+            (
+                found
+                for found in reversed((await self._store.load(self._key)).values())
+                if issuer in (None, found.issuer)
+                if not own
+                or (found.client and (found.client.id, found.issuer) == (own.id, own.issuer))
+            ),
+            None,
+        )
+        return self._credential
+
+    async def _save(self, credential: Credential) -> Credential:
+        if credential.client:  # A private key stays where its owner keeps it.
+            client = msgspec.structs.replace(credential.client, private_key=None)
+            credential = msgspec.structs.replace(credential, client=client)
+        credentials = await self._store.load(self._key)
+        credentials.pop(credential.issuer, None)
+        await self._store.save(self._key, {**credentials, credential.issuer: credential})
+        self._credential = credential
+        return credential
+
+
+def _differs(new: Credential | None, old: Credential | None) -> bool:
+    if new is None or old is None:
+        return new is not None
+    return (new.access_token, new.expires_at) != (old.access_token, old.expires_at)

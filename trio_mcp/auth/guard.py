@@ -1,0 +1,105 @@
+"""A resource server's rules (RFC 6750, RFC 9728), with no I/O of their own.
+
+Each refusal is an `AuthError` with the status and the `WWW-Authenticate` value to send.
+`resource` is the URL of the MCP endpoint, as its clients spell it.
+"""
+
+import logging
+import re
+import time
+from collections.abc import Collection
+from urllib.parse import urlsplit
+
+import msgspec
+
+from ..errors import AuthError
+from .user import User, scope_set
+from .verifier import Implies, Verifier
+
+METADATA_PATH = "/.well-known/oauth-protected-resource"
+
+logger = logging.getLogger("trio_mcp.auth")
+
+_UNQUOTABLE = re.compile(r"[^ !#-\[\]-~]")
+
+
+class Guard:
+    def __init__(self, verifier: Verifier) -> None:
+        if not isinstance(verifier, Verifier):
+            raise TypeError(f"auth= takes a trio_mcp.auth.Verifier, not {type(verifier).__name__}.")
+        self._verifier = verifier
+
+    def metadata(self, resource: str) -> bytes | None:
+        """The protected-resource metadata, or None if there is no issuer to send clients to."""
+        if self._verifier.issuer is None:
+            return None
+        document = {
+            "resource": resource,
+            "authorization_servers": [self._verifier.issuer],
+            "bearer_methods_supported": ["header"],
+        }
+        if self._verifier.scopes:
+            document["scopes_supported"] = sorted(self._verifier.scopes)
+        return msgspec.json.encode(document)
+
+    async def authenticate(
+        self, authorization: str | bytes | None, resource: str, metadata_url: str | None = None
+    ) -> User:
+        """The user behind an `Authorization` header, who has the scopes that all requests need."""
+        if isinstance(authorization, bytes):
+            authorization = authorization.decode("latin-1")
+        scheme, _, token = (authorization or "").partition(" ")
+        if scheme.lower() != "bearer":
+            raise self._refusal(401, None, "A bearer token is needed.", (), resource, metadata_url)
+        try:
+            user = await self._verifier.verify(token.strip())
+            if user.expires_at is not None and user.expires_at <= time.time():
+                raise AuthError("The token has expired.")
+        except AuthError as error:
+            text = str(error)
+            raise self._refusal(401, "invalid_token", text, (), resource, metadata_url) from None
+        except Exception:
+            # Not a 401: that would make clients throw good tokens away.
+            logger.exception("A token could not be checked")
+            raise AuthError("Tokens cannot be checked just now.", status=503) from None
+        if self._verifier.implies:
+            user = msgspec.structs.replace(user, scopes=_widen(user.scopes, self._verifier.implies))
+        self.authorize(user, self._verifier.scopes, resource, metadata_url)
+        return user
+
+    def authorize(
+        self, user: User, scopes: Collection[str], resource: str, metadata_url: str | None = None
+    ) -> None:
+        """Refuse a user who lacks any of `scopes`."""
+        if not user.scopes.issuperset(scopes):
+            text = f"The token lacks the scope {' '.join(sorted(set(scopes) - user.scopes))}."
+            raise self._refusal(403, "insufficient_scope", text, scopes, resource, metadata_url)
+
+    def _refusal(
+        self,
+        status: int,
+        code: str | None,
+        message: str,
+        scopes: Collection[str],
+        resource: str,
+        metadata_url: str | None,
+    ) -> AuthError:
+        url = urlsplit(resource)
+        well_known = f"{url.scheme}://{url.netloc}{METADATA_PATH}{url.path.rstrip('/')}"
+        parameters = {
+            "realm": "mcp",
+            "error": code,
+            "error_description": code and message,
+            # All that the request needs, so that one more sign-in is enough.
+            "scope": " ".join(sorted(self._verifier.scopes.union(scopes))),
+            "resource_metadata": self._verifier.issuer and (metadata_url or well_known),
+        }
+        challenge = ", ".join(
+            f'{name}="{_UNQUOTABLE.sub("?", value)}"' for name, value in parameters.items() if value
+        )
+        return AuthError(message, status=status, www_authenticate=f"Bearer {challenge}")
+
+
+def _widen(scopes: frozenset[str], implies: Implies) -> frozenset[str]:
+    wider = scopes.union(*(scope_set(implies[scope]) for scope in scopes if scope in implies))
+    return scopes if wider == scopes else _widen(wider, implies)

@@ -1,0 +1,172 @@
+"""Requests to an issuer's token and revocation endpoints, and DPoP proofs (RFC 9449)."""
+
+import hashlib
+import re
+import secrets
+import time
+from collections.abc import Mapping
+from typing import Annotated, Any
+from urllib.parse import urlencode
+
+import httpx
+import msgspec
+from authlib.oauth2 import ClientAuth
+from authlib.oauth2.rfc7523 import private_key_jwt_sign
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
+from joserfc import errors, jwk, jwt
+from joserfc.util import urlsafe_b64encode
+
+from ..errors import AuthError
+from .discovery import IssuerMetadata
+from .store import Credential, OAuthClient
+from .web import Reply, Web, bare, parse_url
+
+# A token is refreshed this long before it expires, or at half its life if that is later.
+REFRESH_MARGIN = 30
+
+_SECRET_FIELDS = ("code", "code_verifier", "refresh_token", "assertion", "subject_token", "token")
+_CURVES = {"P-256": "ES256", "P-384": "ES384", "P-521": "ES512", "Ed25519": "Ed25519"}
+
+
+class Refusal(AuthError):
+    """The issuer said no. `code` is its OAuth error code."""
+
+    code = ""
+
+
+class _Problem(msgspec.Struct):
+    error: str = ""
+    error_description: str | None = None
+
+
+class _Token(msgspec.Struct):
+    access_token: Annotated[str, msgspec.Meta(pattern=r"\A[!-~]+\Z")]
+    token_type: str = "Bearer"
+    expires_in: float | None = None
+    refresh_token: str | None = None
+
+
+def refusal(reply: Reply, *hidden: str | None) -> Refusal | None:
+    """The error in `reply`, if any. Some issuers echo what they were sent, hence `hidden`."""
+    try:
+        problem = reply.parse(_Problem)
+    except AuthError:
+        problem = _Problem()
+    if 200 <= reply.status < 300 and not problem.error:
+        return None
+    text = ": ".join(filter(None, (problem.error, problem.error_description)))
+    if pattern := "|".join(re.escape(secret) for secret in hidden if secret):
+        text = re.sub(pattern, "***", text)
+    error = Refusal(f"{reply.url} refused with HTTP {reply.status}: {text[:300]!r}")
+    error.code = problem.error
+    return error
+
+
+def with_auth_method(client: OAuthClient, metadata: IssuerMetadata) -> OAuthClient:
+    if client.auth_method:
+        return client
+    offered = metadata.token_endpoint_auth_methods_supported or ["client_secret_basic"]
+    if client.private_key:
+        method = "private_key_jwt"
+    elif not client.secret:
+        method = "none"
+    elif "client_secret_post" in offered and "client_secret_basic" not in offered:
+        method = "client_secret_post"
+    else:
+        method = "client_secret_basic"
+    return msgspec.structs.replace(client, auth_method=method)
+
+
+async def request_token(web: Web, credential: Credential, form: Mapping[str, str]) -> Credential:
+    """`credential` with a new token, for the grant in `form`."""
+    if not credential.token_endpoint:
+        raise AuthError(f"The metadata of {credential.issuer!r} has no token_endpoint.")
+    now = time.time()
+    form = {**form, "resource": credential.resource or ""}
+    token = (await _post(web, credential.token_endpoint, credential, form)).parse(_Token)
+    life = token.expires_in
+    return msgspec.structs.replace(
+        credential,
+        access_token=token.access_token,
+        token_type="DPoP" if token.token_type.lower() == "dpop" else "Bearer",
+        expires_at=now + life if life else None,
+        refresh_at=now + max(life - REFRESH_MARGIN, life / 2) if life else None,
+        refresh_token=token.refresh_token or credential.refresh_token,
+    )
+
+
+async def revoke(web: Web, credential: Credential) -> None:
+    if credential.revocation_endpoint:
+        form = {"token": credential.refresh_token or credential.access_token}
+        await _post(web, credential.revocation_endpoint, credential, form)
+
+
+async def _post(web: Web, url: str, credential: Credential, form: Mapping[str, str]) -> Reply:
+    client = credential.client
+    if client is None:
+        raise AuthError(f"The credential from {credential.issuer!r} names no client.")
+    nonce = None
+    while True:
+        headers, body = _authenticated(client, url, form)
+        if credential.dpop_key:
+            headers["DPoP"] = proof(credential.dpop_key, "POST", parse_url(url), nonce)
+        reply = await web.send("POST", url, headers, body.encode())
+        error = refusal(reply, client.secret, *(form.get(name) for name in _SECRET_FIELDS))
+        if error is None:
+            return reply
+        if error.code != "use_dpop_nonce" or nonce or "dpop-nonce" not in reply.headers:
+            raise error
+        nonce = reply.headers["dpop-nonce"] or "-"
+
+
+def _authenticated(
+    client: OAuthClient, url: str, form: Mapping[str, str]
+) -> tuple[dict[str, str], str]:
+    fields = {name: value for name, value in form.items() if value}
+    method = client.auth_method
+    if method == "private_key_jwt":
+        method = "none"
+        fields["client_assertion_type"] = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"
+        fields["client_assertion"] = _assertion(client)
+    if method not in ClientAuth.DEFAULT_AUTH_METHODS:
+        raise AuthError(f"The client authentication method {method!r} is not supported.")
+    _, headers, body = ClientAuth(client.id, client.secret, method).prepare(
+        "POST", url, {"Content-Type": "application/x-www-form-urlencoded"}, urlencode(fields)
+    )
+    return dict(headers), body
+
+
+def _assertion(client: OAuthClient) -> str:
+    pem = client.private_key or ""
+    try:
+        raw = load_pem_private_key(pem.encode(), None)
+        kinds = {rsa.RSAPrivateKey: jwk.RSAKey, ec.EllipticCurvePrivateKey: jwk.ECKey}
+        kind: Any = next((kinds[base] for base in kinds if isinstance(raw, base)), jwk.OKPKey)
+        key = kind.import_key(pem.lstrip("\ufeff"), client.key_id and {"kid": client.key_id})
+        algorithm = client.algorithm or _CURVES.get(key.get("crv"), "RS256")
+        # The audience is the issuer. An endpoint's URL is whatever some metadata claims it to be.
+        return private_key_jwt_sign(key, client.id, client.issuer, algorithm, expires_in=60)
+    except (ValueError, TypeError, UnsupportedAlgorithm, errors.JoseError) as error:
+        raise AuthError(f"The private key of {client.id!r} cannot sign: {error}") from None
+
+
+def new_dpop_key() -> dict[str, Any]:
+    return jwk.ECKey.generate_key("P-256").as_dict(private=True)
+
+
+def proof(
+    private: dict[str, Any], method: str, url: httpx.URL, nonce: str | None, token: str = ""
+) -> str:
+    claims = {"jti": secrets.token_urlsafe(), "htm": method, "htu": bare(url)}
+    if nonce:
+        claims["nonce"] = nonce
+    if token:
+        claims["ath"] = urlsafe_b64encode(hashlib.sha256(token.encode()).digest()).decode()
+    try:
+        key = jwk.ECKey.import_key(private)
+    except (ValueError, errors.JoseError):
+        raise AuthError("The stored DPoP key is damaged. Sign in again.") from None
+    header = {"typ": "dpop+jwt", "alg": "ES256", "jwk": key.as_dict(private=False)}
+    return jwt.encode(header, {**claims, "iat": int(time.time())}, key)

@@ -1,0 +1,63 @@
+"""What a server passes as `auth=`: something that turns a bearer token into a `User`."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+
+import trio
+
+from ..errors import AuthError
+from .user import User, scope_set
+
+Implies = Mapping[str, Iterable[str]]
+
+
+class Verifier(ABC):
+    """Subclass this to check tokens in your own way, by introspection for example.
+
+    `issuer` is the authorization server that clients are sent to. Every request needs `scopes`.
+    `implies` maps a broad scope to the narrower ones that come with it.
+    """
+
+    issuer: str | None = None
+    scopes: frozenset[str] = frozenset()
+    implies: Implies | None = None
+
+    def __init__(
+        self, issuer: str | None = None, scopes: Iterable[str] = (), implies: Implies | None = None
+    ) -> None:
+        self.issuer = issuer
+        self.scopes = scope_set(scopes)
+        self.implies = implies
+
+    @abstractmethod
+    async def verify(self, token: str) -> User:
+        """Return the token's user. It is called for every request.
+
+        Raise `AuthError` to refuse the token: the client sees the message. Any other exception
+        means that the token could not be checked; it is logged, and the client gets a 503.
+        """
+
+
+class StaticTokens(Verifier):
+    """A fixed table of tokens, each mapped to a `User` or to a user's id."""
+
+    def __init__(self, tokens: Mapping[str, User | str], *, implies: Implies | None = None) -> None:
+        super().__init__(implies=implies)
+        if not all(isinstance(token, str) and token.split() == [token] for token in tokens):
+            raise ValueError("A static token must be a non-empty string without white space.")
+        self._users = {
+            _digest(token): User(user) if isinstance(user, str) else user
+            for token, user in tokens.items()
+        }
+
+    async def verify(self, token: str) -> User:
+        await trio.lowlevel.checkpoint()
+        if (user := self._users.get(_digest(token))) is None:
+            raise AuthError("The token is not known.")
+        return user
+
+
+def _digest(token: str) -> bytes:
+    # Comparing digests keeps the time of a look-up from saying how much of a guess was right.
+    return hashlib.sha256(token.encode()).digest()

@@ -1,0 +1,166 @@
+"""The small HTTP requests of OAuth, and the rules for where they may go.
+
+Their URLs come from documents that a server wrote, so each is checked: HTTPS beyond loopback, and
+no nearer to this machine than the server itself. A name could resolve differently between the
+check and the connection, but the host that it then reaches has no certificate for that name.
+"""
+
+import functools
+import ipaddress
+from collections.abc import Iterable
+from contextlib import AsyncExitStack, suppress
+from enum import IntEnum
+from typing import NamedTuple, TypeVar
+
+import httpx
+import msgspec
+import trio
+
+from ..errors import AuthError, TransportError
+
+TIMEOUT = 15
+MAX_BODY = 1 << 20
+MAX_REDIRECTS = 5
+
+T = TypeVar("T")
+
+_ssl_context = functools.cache(httpx.create_ssl_context)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def is_confidential(url: httpx.URL) -> bool:
+    return url.scheme == "https" or (url.scheme == "http" and is_loopback(url.host))
+
+
+def origin(url: httpx.URL) -> str:
+    return f"{url.scheme}://{url.netloc.decode()}"
+
+
+def bare(url: httpx.URL) -> str:
+    """The URL without the parts that may hold a secret: user, password, query and fragment."""
+    return origin(url) + url.raw_path.decode().partition("?")[0]
+
+
+def parse_url(text: str, error: type[Exception] = AuthError) -> httpx.URL:
+    with suppress(httpx.InvalidURL, ValueError):
+        url = httpx.URL(text)
+        if url.scheme in ("http", "https") and url.host and 0 <= (url.port or 0) < 65536:
+            return url
+    raise error(f"{text[:200]!r} is not an HTTP or HTTPS URL.")
+
+
+class _Distance(IntEnum):
+    LINK_LOCAL = 0  # where clouds keep their machines' credentials
+    LOOPBACK = 1
+    PRIVATE = 2
+    PUBLIC = 3
+
+
+async def _distances(host: str) -> set[_Distance]:
+    try:
+        found = await trio.socket.getaddrinfo(host, None, type=trio.socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        return {_Distance.PUBLIC}  # Only a proxy can reach it, if anything can.
+    return {_distance(str(info[4][0])) for info in found}
+
+
+def _distance(text: str) -> _Distance:
+    address = ipaddress.ip_address(text)
+    address = getattr(address, "ipv4_mapped", None) or address
+    if address.is_link_local:
+        return _Distance.LINK_LOCAL
+    if address.is_loopback or address.is_unspecified:
+        return _Distance.LOOPBACK
+    return _Distance.PUBLIC if address.is_global else _Distance.PRIVATE
+
+
+class Reply(NamedTuple):
+    url: str
+    status: int
+    headers: httpx.Headers
+    body: bytes
+
+    def parse(self, kind: type[T]) -> T:
+        try:
+            return msgspec.json.decode(self.body, type=kind, strict=False)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise AuthError(f"The answer from {self.url} is malformed: {error}") from None
+
+
+class Web:
+    """Makes requests on the word of `server`. The user vouches for the hosts in `trusted`."""
+
+    def __init__(
+        self, server: httpx.URL, http: httpx.AsyncClient | None, trusted: Iterable[str] = ()
+    ) -> None:
+        self._server = server
+        self._http = http
+        self._trusted = {server.host, *trusted}
+
+    def trust(self, host: str) -> None:
+        self._trusted.add(host)
+
+    async def check(self, text: str) -> httpx.URL:
+        url = parse_url(text)
+        if not is_confidential(url):
+            raise AuthError(f"{bare(url)} is refused: beyond loopback, sign-in needs HTTPS.")
+        if url.host not in self._trusted:
+            nearest = min(await _distances(url.raw_host.decode()))
+            if nearest < max(await _distances(self._server.raw_host.decode())):
+                raise AuthError(
+                    f"{self._server.host} points at {bare(url)}, a private address. "
+                    f"If that is intended, add {url.host!r} to trusted_hosts."
+                )
+        return url
+
+    async def get(self, url: str) -> Reply:
+        for _ in range(MAX_REDIRECTS + 1):
+            reply = await self.send("GET", url, {})
+            if not (300 <= reply.status < 400 and "location" in reply.headers):
+                return reply
+            try:
+                url = str(httpx.URL(url).join(reply.headers["location"]))
+            except (httpx.InvalidURL, ValueError):
+                break
+        raise AuthError(f"The redirects from {reply.url} lead nowhere.")
+
+    async def send(self, method: str, to: str, headers: dict[str, str], body: bytes = b"") -> Reply:
+        """One request. It follows no redirect, since its body may hold a secret."""
+        try:
+            with trio.fail_after(TIMEOUT):
+                url = await self.check(to)
+                headers = {"Accept": "application/json", "User-Agent": "trio-mcp", **headers}
+                reply = await self._send(httpx.Request(method, url, headers=headers, content=body))
+        except (httpx.HTTPError, httpx.InvalidURL, OSError, trio.TooSlowError) as error:
+            reason = str(error) or f"no answer in {TIMEOUT} s"
+        else:
+            if reply.status < 500 and reply.status not in (408, 429):
+                return reply
+            reason = f"HTTP {reply.status}"
+        raise TransportError(f"{bare(parse_url(to))} failed: {reason}", may_have_run=False)
+
+    async def _send(self, request: httpx.Request) -> Reply:
+        url = request.url
+        async with AsyncExitStack() as stack:
+            http = self._http or await stack.enter_async_context(
+                httpx.AsyncClient(
+                    verify=_ssl_context(), trust_env=not is_loopback(url.host), timeout=TIMEOUT
+                )
+            )
+            # A plain `Auth` sets aside whatever credential the user's client would add.
+            response = await http.send(
+                request, stream=True, auth=httpx.Auth(), follow_redirects=False
+            )
+            stack.push_async_callback(response.aclose)
+            body = bytearray()
+            async for chunk in response.aiter_bytes():
+                body += chunk
+                if len(body) > MAX_BODY:
+                    raise AuthError(f"The answer from {bare(url)} is over {MAX_BODY} bytes.")
+        return Reply(bare(url), response.status_code, response.headers, bytes(body))
