@@ -1,0 +1,22 @@
+"""A fuzzer for any MCP server. It needs the `fuzz` extra.
+
+    report = await trio_mcp.fuzz.fuzz("python server.py", max_time=10)
+    report.raise_for_failures()
+
+Sources (`probes`, `subjects`, `sequences`) make cases, which are only bytes. A `session` sends
+them, and its `judge` holds what comes back against what `expect` reads in those bytes. `triage`
+turns suspects into findings, and `run` divides the time.
+"""
+
+try:
+    import hypothesis as _  # noqa: F401
+except ImportError as error:
+    raise ImportError('The fuzzer needs an extra: pip install "trio-mcp[fuzz]"') from error
+
+from .api import fuzz, replay
+from .checks import CHECKS
+from .report import Finding, Report
+from .review import Call
+from .target import CannotRun, Target
+
+__all__ = ["CHECKS", "Call", "CannotRun", "Finding", "Report", "Target", "fuzz", "replay"]

@@ -1,0 +1,193 @@
+"""Cases whose point is order and overlap: bursts, cancel races, input rounds, subscriptions."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from . import handles
+from .answers import MANNERS
+from .case import (
+    ABSENT,
+    CAPABILITIES,
+    LISTEN,
+    META,
+    Case,
+    Step,
+    cancel,
+    encode,
+    put,
+    step,
+)
+from .probes import Kit
+from .shapes import LOG_LEVELS
+from .subjects import Subject
+from .values import Dice
+
+_TOPICS = ("toolsListChanged", "promptsListChanged", "resourcesListChanged")
+
+
+def bursts(kit: Kit, dice: Dice) -> Iterator[Case]:
+    """Sequences that need no waiting."""
+    makers = (_burst, _cancel_race, _cancel_late, _crossing, _repeat, _subscribe)
+    while True:
+        for make in (*makers, *(_walk, _flow, _rounds) * 4):
+            if case := make(kit, dice):
+                yield case
+
+
+def _burst(kit: Kit, dice: Dice) -> Case:
+    size = dice.pick((2, 5, 20, 70, 150) if kit.target.is_local else (2, 5))
+    if (quick := kit.quick) and dice.random() < 0.5:
+        subject: Subject = dice.pick(quick)
+        requests = [subject.request(kit.writer, subject.example(dice)) for _ in range(size)]
+    else:
+        requests = [kit.any_request(dice) for _ in range(size)]
+    return Case([step(*requests)], needs=0.5)
+
+
+def _cancel_race(kit: Kit, dice: Dice) -> Case:
+    requests = [kit.any_request(dice) for _ in range(dice.pick((1, 3, 30, 30)))]
+    cancels = [cancel(request["id"]) for request in requests]
+    if dice.random() < 0.6:
+        messages = [m for pair in zip(requests, cancels, strict=True) for m in pair]
+        return Case([step(*messages)], needs=0.5)
+    some = [notice for notice in cancels for _ in range(dice.pick((0, 1, 2)))]
+    return Case([step(*requests, wait=False, pause=dice.pick((0, 0.001))), step(*some)], needs=0.5)
+
+
+def _cancel_late(kit: Kit, dice: Dice) -> Case:
+    request = kit.any_request(dice)
+    return Case([step(request), step(cancel(request["id"]), kit.any_request(dice))])
+
+
+def _walk(kit: Kit, dice: Dice) -> Case:
+    """A few calls in a row that share their values, as calls on one object would."""
+    steps: list[Step] = []
+    shared: dict[Any, Any] = {}
+    quick = kit.quick
+    few = dice.choices(quick, k=3) if quick else []
+    for _ in range(dice.pick((3, 6, 12))):
+        if not few or dice.random() < 0.2:
+            steps.append(step(kit.any_request(dice)))
+            continue
+        subject: Subject = dice.pick(few)
+        bold = subject.calibrated and dice.random() < 0.6
+        fresh = subject.node.random(dice) if bold else subject.example(dice)
+        arguments = {
+            name: shared.setdefault((name, type(value)), value) if dice.random() < 0.7 else value
+            for name, value in (fresh if isinstance(fresh, dict) else {}).items()
+        }
+        if not (subject.is_valid(arguments) and subject.admits(arguments)):
+            arguments = subject.example(dice)
+        request = subject.request(kit.writer, arguments)
+        if kit.writer.modern and dice.random() < 0.2:
+            request = put(request, ("params", "_meta", META + "logLevel"), dice.pick(LOG_LEVELS))
+        steps.append(step(request))
+    return Case(steps)
+
+
+def _flow(kit: Kit, dice: Dice) -> Case | None:
+    """One call that seems to make something, then calls that are given its handle."""
+    tools = [subject for subject in kit.quick if subject.method == "tools/call"]
+    slots = [
+        (subject, name, handles.TEXT if type(value) is str else handles.NUMBER)
+        for subject in tools
+        for name, value in subject.bases[-1].items()
+        if type(value) in (str, int) and handles.NAMED.search(name)
+    ]
+    makers = [subject for subject in tools if subject.gives_handles]
+    if not (slots and makers):
+        return None
+    maker: Subject = dice.pick(makers)
+    requests = [maker.request(kit.writer, maker.example(dice))]
+    for subject, name, handle in dice.choices(slots, k=dice.pick((2, 4, 8))):
+        requests.append(subject.request(kit.writer, subject.example(dice) | {name: handle}))
+    return Case([step(request) for request in requests])
+
+
+def _repeat(kit: Kit, dice: Dice) -> Case:
+    request = kit.any_request(dice)
+    return Case([step(kit.renumber(request)) for _ in range(dice.pick((2, 4, 12)))])
+
+
+def _crossing(kit: Kit, dice: Dice) -> Case | None:
+    """The same calls alone, together, and alone again: `review` compares the results."""
+    if not (subjects := [s for s in kit.quick if s.read_only and s.method == "tools/call"]):
+        return None
+    subject: Subject = dice.pick(subjects)
+    requests = []
+    for n in range(1, 5):
+        arguments = subject.bases[-1]
+        for name, value in arguments.items():
+            other = (
+                f"{value}{n}" if type(value) is str else value + n if type(value) is int else value
+            )
+            if subject.is_valid(varied := arguments | {name: other}) and subject.admits(varied):
+                arguments = varied
+        requests.append(subject.request(kit.writer, arguments))
+    if len({encode(request["params"]) for request in requests}) < 4:
+        return None
+    alone = [step(kit.renumber(request)) for request in requests * 2]
+    return Case([*alone[:4], step(*map(kit.renumber, requests * 3)), *alone[4:]], needs=0.5)
+
+
+def _rounds(kit: Kit, dice: Dice) -> Case | None:
+    if not (asking := [subject for subject in kit.subjects if subject.asking is not ABSENT]):
+        return None
+    subject: Subject = dice.pick(asking)
+    requests = [subject.request(kit.writer, subject.asking) for _ in range(dice.pick((1, 1, 3)))]
+    roll = dice.random()
+    if kit.writer.modern and roll < 0.2:
+        requests = [put(r, ("params", "_meta", CAPABILITIES), {}) for r in requests]
+    after = [cancel(requests[0]["id"])] if roll > 0.8 else []
+    steps = [step(*requests, manner=dice.pick(MANNERS), wait=not after), step(*after)]
+    return Case(steps, needs=2 * (subject.latency or 0))
+
+
+def _subscribe(kit: Kit, dice: Dice) -> Case | None:
+    writer = kit.writer
+    work = [step(kit.any_request(dice)) for _ in range(4)]
+    if not writer.modern:
+        uri = {"uri": dice.pick(kit.uris)}
+        changes = [f"resources/{dice.pick(('', 'un'))}subscribe" for _ in range(4)]
+        steps = [step(writer.request(method, uri)) for method in changes]
+        return Case([s for pair in zip(steps, work, strict=True) for s in pair])
+    listens = []
+    for _ in range(dice.pick((1, 2, 3))):
+        wanted: dict[str, Any] = {t: dice.random() < 0.8 for t in _TOPICS if dice.random() < 0.5}
+        if dice.random() < 0.5:
+            wanted["resourceSubscriptions"] = kit.uris
+        listens.append(writer.request(LISTEN, {"notifications": wanted}))
+    cancels = [cancel(listen["id"]) for listen in listens]
+    return Case([step(*listens, wait=dice.random() < 0.8), *work[:3], step(*cancels), work[3]])
+
+
+def cancellations(kit: Kit, dice: Dice) -> Iterator[Case | None]:
+    """Cancel calls while they run. Gives None while no call is known to run long enough."""
+    writer, zero_used = kit.writer, False
+    while True:
+        for subject in [subject for subject in kit.subjects if subject.slow]:
+            assert subject.slow is not None
+            arguments, seconds, _ = subject.slow
+            number = writer.next_id()
+            # All but the last are cancelled. The last has an id that is easily taken for theirs.
+            for ids in ([number, str(number)], [writer.next_id() if zero_used else 0, None]):
+                zero_used |= ids[0] == 0
+                calls = [
+                    subject.request(writer, arguments, id=id, progress=True)
+                    for id in ids
+                    if id is not None
+                ]
+                calls = calls[:: dice.pick((1, 1, -1))]
+                start = step(*calls, wait=False, pause=min(seconds / 8, 0.03))
+                stop = step(*[cancel(ids[0])] * dice.pick((1, 1, 2)), wait=False)
+                yield Case([start, stop, step(pause=seconds * 1.1), step()], needs=3 * seconds)
+            calls = [subject.request(writer, arguments, progress=True) for _ in range(4)]
+            pairs = [m for call in calls[1:] for m in (call, cancel(call["id"]))]
+            yield Case([step(calls[0], *pairs, kit.any_request(dice))], needs=5 * seconds)
+        if writer.modern and not kit.target.url and kit.quick:
+            # What changes after a subscription has ended must no longer be told.
+            listen = writer.request(LISTEN, {"notifications": dict.fromkeys(_TOPICS, True)})
+            listen["params"]["notifications"]["resourceSubscriptions"] = kit.uris
+            work = [subject.request(writer, subject.example(dice)) for subject in kit.quick[:30]]
+            yield Case([step(listen), step(cancel(listen["id"]), pause=0.15), step(*work)], needs=1)
+        yield None
