@@ -137,7 +137,9 @@ class Web:
                 url = await self.check(to)
                 headers = {"Accept": "application/json", "User-Agent": "trio-mcp", **headers}
                 reply = await self._send(httpx.Request(method, url, headers=headers, content=body))
-        except (httpx.HTTPError, httpx.InvalidURL, OSError, trio.TooSlowError) as error:
+        except httpx.InvalidURL:
+            raise AuthError(f"The redirects from {bare(url)} lead nowhere.") from None
+        except (httpx.HTTPError, OSError, trio.TooSlowError) as error:
             reason = str(error) or f"no answer in {TIMEOUT} s"
         else:
             if reply.status < 500 and reply.status not in (408, 429):
