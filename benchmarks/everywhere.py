@@ -1,0 +1,101 @@
+"""Each library's client calls the same library's server, on both transports and in both eras.
+Most inputs come in two sizes and are counted in items, so a cost that is linear shows as the same
+rate at both.
+"""
+
+import itertools
+import sys
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+from benchmarks.harness import MCP, OURS, Row, Target
+from benchmarks.harness.clients import client_process
+from benchmarks.harness.servers import serving
+
+ON_REQUEST = True
+
+
+class Work(NamedTuple):
+    title: str
+    unit: str
+    job: str
+    size: int
+    times: float = 2  # Against mcp. Work that is bound by copying bytes need only be level.
+    setup: str | None = None
+    items: int | None = None  # How many a job does, if that is not its size.
+    max_rounds: int = 3
+
+
+CALLS = [("async def tool", "add"), ("def tool", "add in a thread"), ("elicitation", "elicit")]
+
+
+def sized_work(transport):
+    parked = 10_000 if transport == "stdio" else 500  # Over HTTP each call holds a connection.
+    return [
+        Work("{:,} structured rows", "rows/s", "table", 10_000),
+        Work("{:,} non-ASCII characters", "characters/s", "text", 1_000_000, times=1),
+        Work("a {} MiB image", "MiB/s", "image", 20, times=1),
+        Work("{:,} progress reports", "reports/s", "progress", 10_000, max_rounds=1),
+        Work("{:,} calls in flight, then cancelled", "calls/s", "cancel", parked, max_rounds=1),
+        # A server only grows, so these come last.
+        Work("{:,} templates", "reads/s", "read_template", 1000, setup="stock templates", items=10),
+        Work("listing {:,} tools", "tools/s", "list_tools", 5000, setup="stock tools"),
+    ]
+
+
+class Pair(ExitStack):
+    """A client and its server. They start on first use, and serve many rows unless one fails."""
+
+    def __init__(self, library, transport, era):
+        super().__init__()
+        self._library, self._transport, self._era = library, transport, era
+        self._run = None
+
+    def _start(self):
+        target = [sys.executable, "-m", "benchmarks.programs.large_server", self._library, "--tour"]
+        if self._transport == "HTTP":
+            target = [self.enter_context(serving(target))[0]]
+        return self.enter_context(client_process(self._library, self._era, target))
+
+    def run(self, *args, **options):
+        try:
+            self._run = self._run or self._start()
+            return self._run(*args, **options).value
+        except Exception:
+            self._run = None
+            self.close()
+            raise
+
+    @contextmanager
+    def side(self, job, *, setup=None, items=1, **options):
+        if setup:
+            self.run(setup, 0, **options)
+        yield lambda seconds: items * self.run(job, seconds, **options)
+
+
+def rows_on(transport, era):
+    def row(title, unit, targets, job, max_rounds=3, **options):
+        sides = {OURS: ours.side(job, **options), MCP: theirs.side(job, **options)}
+        title = f"{transport}, {era}: {title}"
+        return Row(title, unit, sides, targets, effort=0.2, max_rounds=max_rounds)
+
+    def sized_row(work, size, *targets):
+        targets = [Target(work.times, MCP), *targets]
+        options = {"size": size, "setup": work.setup, "items": work.items or size}
+        return row(
+            work.title.format(size), work.unit, targets, work.job, work.max_rounds, **options
+        )
+
+    with Pair(OURS, transport, era) as ours, Pair(MCP, transport, era) as theirs:
+        for (title, job), calls in itertools.product(CALLS, (1, 32)):
+            yield row(
+                f"{title}, {calls} in flight", "calls/s", [Target(2, MCP)], job, in_flight=calls
+            )
+        for work in sized_work(transport):
+            yield (small := sized_row(work, work.size // 10))
+            yield sized_row(work, work.size, Target(0.67, small))
+
+
+def rows():
+    for transport, era in itertools.product(("stdio", "HTTP"), ("modern", "legacy")):
+        yield from rows_on(transport, era)

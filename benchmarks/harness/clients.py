@@ -1,0 +1,35 @@
+"""The three clients under test, each in a process that runs jobs on request."""
+
+import json
+import subprocess
+import sys
+from contextlib import contextmanager
+
+from benchmarks.harness import MCP, OURS, TYPESCRIPT, Sample
+from benchmarks.harness.servers import PROGRAMS
+from tests import peers
+
+CLIENTS = (OURS, MCP, TYPESCRIPT)
+
+
+@contextmanager
+def client_process(name, era, target):
+    """Give `run(job, seconds, in_flight=, size=)`; programs/client.py has the jobs."""
+    if name == TYPESCRIPT:
+        command = peers.node_script(PROGRAMS / "client.mjs", era, *target)
+    else:
+        command = [sys.executable, "-m", "benchmarks.programs.client", name, era, *target]
+
+    def run(job, seconds, *, in_flight=1, size=1):
+        order = {"job": job, "seconds": seconds, "in_flight": in_flight, "size": size}
+        print(json.dumps(order), file=process.stdin, flush=True)
+        if not (line := process.stdout.readline()):
+            raise EOFError("the client stopped")
+        return Sample(*json.loads(line))
+
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=PROGRAMS.parent.parent, **pipes) as process:
+        try:
+            yield run
+        finally:
+            process.kill()  # A stdio server then ends with its input.

@@ -1,0 +1,1 @@
+"""Servers and clients that the scenarios start as processes."""
