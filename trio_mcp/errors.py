@@ -46,10 +46,18 @@ _REQUEST_AT_FAULT = {
 }
 
 
+def _rebuild(kind: type[MCPError], args: tuple[Any, ...]) -> MCPError:
+    return kind.__new__(kind, *args)
+
+
 class MCPError(Exception):
     """The root of the tree. `retryable` says whether the same request might yet succeed."""
 
     retryable: bool = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Copying and pickling would otherwise call each constructor with the message alone.
+        return _rebuild, (type(self), self.args), self.__dict__
 
 
 class ToolError(MCPError):

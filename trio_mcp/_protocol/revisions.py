@@ -1,0 +1,210 @@
+"""Everything that differs between revisions, applied at the edge.
+
+Features build the newest form of a message. `Revision` turns it into what the peer negotiated.
+Extra fields are valid in every revision, so only what an older schema would refuse is changed.
+"""
+
+import os
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from .. import codec, types
+from ..errors import INVALID_PARAMS, RESOURCE_NOT_FOUND, CapabilityError, RPCError
+
+_PREFIX = "io.modelcontextprotocol/"
+PROTOCOL_VERSION = _PREFIX + "protocolVersion"
+CLIENT_INFO = _PREFIX + "clientInfo"
+CLIENT_CAPABILITIES = _PREFIX + "clientCapabilities"
+LOG_LEVEL = _PREFIX + "logLevel"
+SERVER_INFO = _PREFIX + "serverInfo"
+SUBSCRIPTION_ID = _PREFIX + "subscriptionId"
+TASKS = _PREFIX + "tasks"
+# Between two input rounds no request is in flight, so the spec gives a client nothing to cancel.
+# A server with this experimental capability takes the state under this `_meta` key instead.
+CANCEL_SUSPENDED = "trio-mcp/cancelSuspended"
+
+# The methods that may answer `input_required`, and those whose results carry cache hints.
+ASKING = frozenset({"tools/call", "prompts/get", "resources/read"})
+LISTS = frozenset({"tools/list", "prompts/list", "resources/list", "resources/templates/list"})
+CACHEABLE = LISTS | {"resources/read", "server/discover"}
+
+_LEGACY_ONLY = frozenset(
+    {"initialize", "ping", "logging/setLevel", "resources/subscribe", "resources/unsubscribe"}
+)
+_MODERN_ONLY = frozenset(
+    {"server/discover", "subscriptions/listen", "tasks/get", "tasks/update", "tasks/cancel"}
+)
+_STAMPS = ("resultType", "ttlMs", "cacheScope")
+_Question = TypeVar("_Question", bound=types.InputRequest)
+
+
+class Revision:
+    def __init__(self, version: str) -> None:
+        self.version = version
+        self.modern = version >= "2026-07-28"
+        self.batches = version == "2025-03-26"
+        self.declares_completions = version >= "2025-03-26"
+        self.lacks = _LEGACY_ONLY if self.modern else _MODERN_ONLY
+        self._blocks: set[type] = {types.TextContent, types.ImageContent, types.EmbeddedResource}
+        if version >= "2025-03-26":
+            self._blocks.add(types.AudioContent)
+        if version >= "2025-06-18":
+            self._blocks.add(types.ResourceLink)
+
+    def __repr__(self) -> str:
+        return f"Revision({self.version!r})"
+
+    def not_found(self, uri: str, reason: str = "Resource not found") -> RPCError:
+        code = INVALID_PARAMS if self.modern else RESOURCE_NOT_FOUND
+        return RPCError(code, f"{reason}: {uri!r:.200}", {"uri": uri})
+
+    def client_capabilities(self, declared: types.ClientCapabilities) -> types.ClientCapabilities:
+        """What of a client's declaration this revision can use."""
+        if self.modern:
+            return declared
+        elicitation = declared.elicitation if self.version >= "2025-06-18" else None
+        if self.version < "2025-11-25":
+            elicitation = elicitation and types.ElicitationCapability()
+            declared = replace(declared, sampling=declared.sampling and types.SamplingCapability())
+        extensions = {k: v for k, v in (declared.extensions or {}).items() if k != TASKS}
+        return replace(declared, elicitation=elicitation, extensions=extensions or None)
+
+    def result(self, method: str, result: Any, meta: types.JSONObject) -> Any:
+        """A handler's result as it goes out. `meta` is what a modern server adds to each."""
+        if not isinstance(result, types.Result):
+            return self._untyped(method, result, meta)
+        if not self.modern:
+            return self._legacy(result)
+        result = replace(
+            result,
+            result_type=result.result_type or "complete",
+            meta={**result.meta, **meta} if result.meta else meta,
+        )
+        if isinstance(result, types.CacheableResult):
+            result.ttl_ms = max(result.ttl_ms or 0, 0)
+            result.cache_scope = result.cache_scope or "private"
+        return result
+
+    def question(self, request: _Question) -> _Question:
+        """A question as it goes out, or `CapabilityError` if the revision cannot express it."""
+        params = request.params
+        if isinstance(params, types.ElicitRequestURLParams):
+            id = None if self.modern else params.elicitation_id or os.urandom(16).hex()
+            return replace(request, params=replace(params, elicitation_id=id))
+        if self.version >= "2025-11-25":
+            return request
+        if isinstance(params, types.ElicitRequestFormParams):
+            fields = (params.requested_schema or {}).get("properties", {}).values()
+            if any(field.get("type") == "array" for field in fields):
+                raise CapabilityError(f"Revision {self.version} has no multiple-choice fields")
+        elif isinstance(params, types.CreateMessageRequestParams):
+            messages = [
+                types.SamplingMessage(message.role, self._block(block))
+                for message in params.messages
+                for block in _as_list(message.content)
+            ]
+            return replace(request, params=replace(params, messages=messages))
+        return request
+
+    def answer(self, result: Any) -> Any:
+        """A client's answer as it goes out."""
+        if self.version < "2025-11-25" and isinstance(result, types.CreateMessageResult):
+            blocks = _as_list(result.content)
+            one = blocks[0] if len(blocks) == 1 else types.TextContent(result.text)
+            return replace(result, content=self._block(one))
+        return result
+
+    def _legacy(self, result: types.Result) -> types.Result:
+        if isinstance(result, types.CallToolResult):
+            structured = result.structured_content
+            if not isinstance(structured, dict):
+                structured = UNSET if structured is None else {"result": structured}
+            content = [self._block(block) for block in result.content]
+            return replace(result, result_type=None, content=content, structured_content=structured)
+        result = replace(result, result_type=None)
+        if isinstance(result, types.CacheableResult):
+            result.ttl_ms = result.cache_scope = None
+        if isinstance(result, types.GetPromptResult):
+            result.messages = [replace(m, content=self._block(m.content)) for m in result.messages]
+        elif isinstance(result, types.ListToolsResult):
+            result.tools = [_legacy_tool(tool) for tool in result.tools]
+        return result
+
+    def _untyped(self, method: str, result: Any, meta: types.JSONObject) -> types.JSONObject:
+        """The same for the result of a custom method or a proxy, keeping fields we do not know."""
+        fields = {} if result is None else result
+        if not isinstance(fields, dict):
+            fields = codec.parse(codec.encode(result), types.JSONObject)
+        if self.modern:
+            hints = {"ttlMs": 0, "cacheScope": "private"} if method in CACHEABLE else {}
+            meta = {**meta, **(fields.get("_meta") or {})}
+            return {"resultType": "complete", **hints, **fields, "_meta": meta}
+        fields = {key: value for key, value in fields.items() if key not in _STAMPS}
+        if kind := _DIFFERING.get(method):
+            typed = codec.parse(codec.encode(fields), kind)
+            return _apply(fields, *map(msgspec.to_builtins, (typed, self._legacy(typed))))  # type: ignore[no-any-return]
+        return fields
+
+    def _block(self, block: Any) -> Any:
+        if type(block) in self._blocks or not isinstance(block, msgspec.Struct):
+            return block
+        if isinstance(block, types.AudioContent):
+            contents = types.ResourceContents("audio:clip", None, block.data, block.mime_type)
+            return types.EmbeddedResource(contents)
+        return types.TextContent(codec.encode(block).decode())
+
+
+def _legacy_tool(tool: types.Tool) -> types.Tool:
+    output = tool.output_schema
+    if output is not None:
+        output = _object_properties(output) if output.get("type") == "object" else None
+    input = _object_properties(tool.input_schema)
+    if input is tool.input_schema and output is tool.output_schema:
+        return tool
+    return replace(tool, input_schema=input, output_schema=output)
+
+
+def _object_properties(schema: types.JSONObject) -> types.JSONObject:
+    """Legacy revisions do not allow `true` and `false` as the schemas of top-level properties."""
+    properties = schema.get("properties")
+    if not isinstance(properties, dict) or bool not in map(type, properties.values()):
+        return schema
+    spelled = {
+        name: ({} if sub else {"not": {}}) if isinstance(sub, bool) else sub
+        for name, sub in properties.items()
+    }
+    return {**schema, "properties": spelled}
+
+
+def _apply(original: Any, before: Any, after: Any) -> Any:
+    """Make in `original` the change from `before` to `after`, which lack its unknown fields."""
+    if before == after:
+        return original
+    if isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
+        return list(map(_apply, original, before, after))
+    if isinstance(before, dict) and isinstance(after, dict):
+        unknown = {key: value for key, value in original.items() if key not in before}
+        return unknown | {k: _apply(original.get(k), before.get(k), v) for k, v in after.items()}
+    return after
+
+
+def _as_list(content: Any) -> list[Any]:
+    return content if isinstance(content, list) else [content]
+
+
+_DIFFERING: dict[str, type[types.Result]] = {
+    "tools/call": types.CallToolResult,
+    "tools/list": types.ListToolsResult,
+    "prompts/get": types.GetPromptResult,
+}
+
+# Newest first.
+REVISIONS = {
+    version: Revision(version)
+    for version in ("2026-07-28", "2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+}
+MODERN = REVISIONS["2026-07-28"]
+LEGACY = REVISIONS["2025-11-25"]

@@ -1,0 +1,66 @@
+"""Matching URIs against RFC 6570 templates, in linear time.
+
+`{name}` matches within a path segment, `{+name}` across segments, and a closing `{?a,b}` takes
+optional query parameters. Variables before the one `{+name}` are matched from the left and those
+after it from the right, so that nothing is ever tried twice.
+"""
+
+import re
+from urllib.parse import unquote
+
+_ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:[/\\]")
+_DELIMITER = re.compile(r"[/?#]")
+
+
+class UriTemplate:
+    def __init__(self, text: str) -> None:
+        query = re.search(r"\{\?([\w,]+)\}$", text)
+        self.optional = query[1].split(",") if query else []
+        pieces = re.split(r"\{(\+?\w+)\}", text[: query.start()] if query else text)
+        self._literals, variables = pieces[::2], pieces[1::2]
+        self.required = [variable.lstrip("+") for variable in variables]
+        self.prefix = self._literals[0]
+        spanning = [n for n, variable in enumerate(variables) if variable[0] == "+"]
+        if re.search("[{}]", "".join(self._literals)):
+            raise ValueError(f"{text}: a template takes {{name}}, {{+name}} and a last {{?a,b}}")
+        if len(spanning) > 1 or not all(self._literals[1:-1]):
+            raise ValueError(f"{text} is ambiguous: use one {{+name}}, and text between variables")
+        self._spanning = spanning[0] if spanning else None
+
+    def match(self, uri: str) -> dict[str, str] | None:
+        """The decoded value of each variable, or `None` if `uri` does not fit."""
+        path, _, query = uri.partition("?") if self.optional else (uri, "", "")
+        if (values := self._split(path)) is None:
+            return None
+        pairs = (pair.partition("=") for pair in query.split("&"))
+        found = {name: value for name, _, value in pairs if name in self.optional}
+        found.update(zip(self.required, values, strict=True))
+        return {name: unquote(value) for name, value in found.items()}
+
+    def _split(self, path: str) -> list[str] | None:
+        literals = self._literals
+        if not self.required:
+            return [] if path == self.prefix else None
+        if not (path.startswith(literals[0]) and path.endswith(literals[-1])):
+            return None
+        start, end = len(literals[0]), len(path) - len(literals[-1])
+        middle = len(self.required) - 1 if self._spanning is None else self._spanning
+        left, right = [], []
+        for literal in literals[1 : middle + 1]:
+            if (at := path.find(literal, start + 1, end)) < 0:
+                return None
+            left.append(path[start:at])
+            start = at + len(literal)
+        for literal in reversed(literals[middle + 1 : -1]):
+            if (at := path.rfind(literal, start, end - 1)) < 0:
+                return None
+            right.append(path[at + len(literal) : end])
+            end = at
+        values = [*left, path[start:end], *reversed(right)]
+        simple = (value for n, value in enumerate(values) if n != self._spanning)
+        return values if all(values) and not any(map(_DELIMITER.search, simple)) else None
+
+
+def escapes_folder(value: str) -> bool:
+    """Whether `value`, joined to a folder, could name something outside it."""
+    return bool(_ABSOLUTE.match(value)) or "\0" in value or ".." in re.split(r"[/\\]", value)

@@ -1,0 +1,77 @@
+"""Requests that a peer sent over a shared channel, each running under its own cancel scope.
+
+Starting a task costs more than most handlers do. So a task that has finished one call takes the
+next that waits, and before it begins a call it makes sure that another task is on its way in case
+this one blocks. No call waits for another, and calls begin in the order of their arrival.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from contextvars import copy_context
+
+import trio
+
+from .. import codec, types
+from ..errors import OVERLOADED
+from .exchange import Exchange, Handler
+from .outbox import HIGH_WATER, Outbox
+
+Reply = Callable[[bytes | None], None]
+_HOPELESS = 64 * HIGH_WATER
+
+
+class Incoming:
+    def __init__(self, nursery: trio.Nursery, handler: Handler, outbox: Outbox, limit: int) -> None:
+        self._nursery, self._handler, self._outbox, self._limit = nursery, handler, outbox, limit
+        self._context = copy_context()
+        self._by_id: dict[types.RequestId, Exchange] = {}
+        self._queue: deque[tuple[Exchange, Reply | None]] = deque()
+        self._spare = False
+        self.count = 0
+
+    def start(self, exchange: Exchange, reply: Reply | None = None) -> None:
+        """Take on a request. From here it can be cancelled, though it has not begun."""
+        id = exchange.request.id
+        if self.count >= self._limit:
+            error = types.Error(OVERLOADED, f"Too many requests in flight (limit {self._limit})")
+            # A peer that floods us and reads nothing would otherwise fill memory with refusals.
+            if reply or self._outbox.unwritten < _HOPELESS:
+                (reply or self._outbox.post)(codec.encode(codec.ErrorResponse(id, error)))
+            return
+        self.count += 1
+        self._by_id[id] = exchange
+        self._queue.append((exchange, reply))
+        if not self._spare:
+            self._add_worker()
+
+    def cancel(self, id: types.RequestId | None) -> bool:
+        if id is None or (exchange := self._by_id.get(id)) is None:
+            return False
+        exchange.scope.cancel()
+        return True
+
+    def _add_worker(self) -> None:
+        self._spare = True
+        self._context.run(self._nursery.start_soon, self._work, name="trio_mcp call")
+
+    async def _work(self) -> None:
+        queue, outbox = self._queue, self._outbox
+        context = trio.lowlevel.current_task().context
+        if outbox.unwritten > HIGH_WATER:
+            await outbox.wait_for_room()
+        self._spare = False
+        while queue:
+            exchange, reply = queue.popleft()
+            if queue and not self._spare:
+                self._add_worker()
+            data = await exchange.answer(self._handler)
+            self.count -= 1
+            if self._by_id.get(id := exchange.request.id) is exchange:
+                del self._by_id[id]
+            if reply is not None:
+                reply(data)
+            elif data is not None:
+                outbox.post(data, not self.count)
+            # A context variable that one call has set must not reach the next.
+            if context != self._context or outbox.unwritten > HIGH_WATER:
+                return

@@ -1,0 +1,200 @@
+"""Two-way JSON-RPC over one wire. Client and server each run one."""
+
+from collections.abc import Callable
+from itertools import count
+from typing import Any, Protocol
+
+import trio
+
+from .. import codec, types
+from .._concurrency import open_nursery
+from .._protocol.framing import Oversized
+from .._protocol.revisions import Revision
+from ..errors import INVALID_REQUEST, DecodeError, ProtocolError, TransportError
+from .exchange import Exchange
+from .incoming import Incoming, Reply
+from .outbox import HIGH_WATER, Outbox
+from .pending import Answer, Outgoing, Pending
+from .wires import Tap, Wire
+
+_WIRE_ENDED = (trio.EndOfChannel, trio.BrokenResourceError, trio.ClosedResourceError, OSError)
+DRAIN_TIME = 2.0
+_LAST_WORDS = 0.5
+
+
+class Receiver(Protocol):
+    """What a peer hands messages to. Only `handle` may run user code or wait."""
+
+    @property
+    def revision(self) -> Revision | None: ...
+
+    async def handle(self, exchange: Exchange) -> Any: ...
+
+    def notified(self, notification: codec.Notification) -> None: ...
+
+    def stray(self, line: bytes, problem: DecodeError | types.Error) -> bool:
+        """Hear of a bad line or an error that belongs to no request. Say whether to answer it."""
+
+
+class Peer:
+    def __init__(
+        self,
+        wire: Wire,
+        receiver: Receiver,
+        *,
+        max_size: int,
+        max_calls: int,
+        tap: Tap | None = None,
+    ) -> None:
+        self._wire, self._receiver, self._tap = wire, receiver, tap
+        self._max_size, self._max_calls = max_size, max_calls
+        self._ids = count(1)
+        self._reading = trio.CancelScope()
+        self.outbox = Outbox(wire, tap)
+        self.pending = Pending()
+
+    async def run(self, ended: Callable[[], object], *, grace: float, paced: bool) -> None:
+        """Run until the input ends or `stop` is called, then call `ended` and wind down.
+
+        Calls then have `grace` seconds, and unwritten output `DRAIN_TIME` more. A `paced` peer
+        stops reading while its output is not read; if both were, they could wait for each other.
+        """
+        writing = trio.CancelScope()
+        async with open_nursery() as nursery:
+            nursery.start_soon(self._write, writing)
+            async with open_nursery() as calls:
+                self.incoming = Incoming(calls, self._receiver.handle, self.outbox, self._max_calls)
+                with self._reading:
+                    await self._read(paced)
+                ended()
+                calls.cancel_scope.relative_deadline = grace
+            self.outbox.close()
+            writing.relative_deadline = DRAIN_TIME
+
+    def stop(self) -> None:
+        self._reading.cancel()
+
+    def stop_soon(self) -> None:
+        """The other side is gone, but what it wrote before may still be unread."""
+        self._reading.deadline = min(self._reading.deadline, trio.current_time() + _LAST_WORDS)
+
+    async def request(self, outgoing: Outgoing) -> Answer:
+        if self.outbox.unwritten > HIGH_WATER:
+            await self.outbox.wait_for_room()
+        return await self.pending.wait(outgoing, self._post)
+
+    def _post(self, data: bytes) -> None:
+        self.outbox.post(data, len(self.pending.waiting) <= 1)
+
+    async def _write(self, scope: trio.CancelScope) -> None:
+        with scope:
+            try:
+                await self.outbox.run()
+            except _WIRE_ENDED:
+                self.stop_soon()
+
+    async def _read(self, paced: bool) -> None:
+        while True:
+            if paced and self.outbox.unwritten > HIGH_WATER:
+                await self.outbox.wait_for_room()
+            try:
+                lines = await self._wire.receive()
+            except _WIRE_ENDED:
+                return
+            for line in lines:
+                if self._tap is not None:
+                    self._tap("received", line)
+                if (error := self._accept(line, None)) and not await self._accept_batch(line):
+                    self._refuse(line, error, self.outbox.post)
+
+    def _accept(self, line: bytes, reply: Reply | None) -> DecodeError | None:
+        if type(line) is Oversized:
+            reason = f"The message is larger than the limit of {self._max_size} bytes"
+            return codec.unreadable(line, f"{reason} (max_message_size)", INVALID_REQUEST)
+        try:
+            message = codec.decode(line)
+        except DecodeError as error:
+            return error
+        if type(message) is codec.Request:
+            self.incoming.start(_StreamExchange(message, self), reply)
+            return None
+        if type(message) is codec.Notification:
+            self._notified(message)
+        elif isinstance(message, codec.ErrorResponse) and message.id is None:
+            self._receiver.stray(line, message.error)
+        else:
+            self.pending.finish(message.id, message)  # type: ignore[union-attr, arg-type]
+        if reply is not None:
+            reply(None)
+        return None
+
+    def _notified(self, notification: codec.Notification) -> None:
+        try:
+            if notification.method == "notifications/cancelled":
+                params = codec.parse(notification.params, types.CancelledNotificationParams)
+                if self.incoming.cancel(params.request_id):
+                    return
+            self._receiver.notified(notification)
+        except DecodeError:
+            pass  # A notification has no answer, so a malformed one is ignored.
+
+    async def _accept_batch(self, line: bytes) -> bool:
+        if not line.startswith(b"[") or type(line) is Oversized:
+            return False
+        # Let a handshake that came in the same read take effect first.
+        for _ in range(2):
+            await trio.lowlevel.checkpoint()
+        revision = self._receiver.revision
+        try:
+            lines = codec.split_batch(line) if revision and revision.batches else []
+        except DecodeError:
+            return False
+        replies: list[bytes | None] = []
+
+        def collect(data: bytes | None) -> None:
+            replies.append(data)
+            if len(replies) == len(lines) and any(replies):
+                self.outbox.post(b"[%b]" % b",".join(filter(None, replies)))
+
+        for item in lines:
+            if (error := self._accept(item, collect)) and not self._refuse(item, error, collect):
+                collect(None)
+        return bool(lines)
+
+    def _refuse(self, line: bytes, error: DecodeError, post: Callable[[bytes], None]) -> bool:
+        if error.is_response:
+            # An answer too large to show its id could be anybody's, and nobody may be left waiting.
+            anonymous = error.id is None and type(line) is Oversized
+            for id in list(self.pending.waiting) if anonymous else [error.id]:  # type: ignore[list-item]
+                if (
+                    outgoing := self.pending.find(id)
+                ) and outgoing.method != "subscriptions/listen":
+                    self.pending.finish(id, ProtocolError(f"The answer is unreadable. {error}"))
+        if not self._receiver.stray(line, error) or error.is_response:
+            return False
+        post(codec.encode(codec.ErrorResponse(error.id, types.Error(error.code, str(error)))))
+        return True
+
+    def fail(self, error: TransportError) -> None:
+        """Withdraw and fail our requests, now and from now on."""
+        for outgoing in self.pending.waiting.values():
+            if notice := outgoing.cancellation():
+                self.outbox.post(notice)
+        self.pending.fail(error)
+
+
+class _StreamExchange(Exchange):
+    def __init__(self, request: codec.Request, peer: Peer) -> None:
+        self.request = request
+        self.scope = trio.CancelScope()
+        self._peer = peer
+
+    async def send(self, data: bytes) -> None:
+        outbox = self._peer.outbox
+        await outbox.wait_for_room()
+        if not (self.scope.cancel_called or self.answered):
+            outbox.post(data)
+        await trio.lowlevel.checkpoint()
+
+    async def ask(self, method: str, params: Any) -> Answer:
+        return await self._peer.request(Outgoing(next(self._peer._ids), method, params))

@@ -1,0 +1,149 @@
+"""Requests that we sent over a shared channel, waiting for their answers."""
+
+from collections import deque
+from collections.abc import Awaitable, Callable, Mapping
+from copy import copy
+from typing import Any
+
+import msgspec
+import trio
+from trio.lowlevel import Abort, current_task, reschedule, wait_task_rescheduled
+
+from .. import codec, types
+from .._lenient import find_non_finite
+from .._protocol.revisions import SUBSCRIPTION_ID
+from ..errors import EncodeError, MCPError, TransportError
+
+Answer = codec.Response | codec.ErrorResponse
+# Notifications waiting for one slow caller. Past this, the newest takes the place of the last.
+MAX_INBOX = 100_000
+_NEVER_CANCELLED = ("initialize", "server/discover")
+
+
+class Outgoing:
+    """One request, as the side that waits sees it. `on_message` runs in the waiting task."""
+
+    on_message: Callable[[codec.Notification], Awaitable[None]] | None = None
+    # For transports that have headers: the caller's own, and the called tool if it is known.
+    headers: Mapping[str, str] | None = None
+    tool: types.Tool | None = None
+    # The `Context` that the server's questions about this request are passed on to.
+    forward_to: Any = None
+
+    _inbox: deque[codec.Notification] | None = None
+    _outcome: Answer | MCPError | None = None
+    _task: trio.lowlevel.Task | None = None
+
+    def __init__(self, id: int, method: str, params: Any) -> None:
+        self.id = id
+        self.method = method
+        self.params = params
+        self.data = codec.encode(codec.Request(id, method, params))
+        if (path := find_non_finite(params, self.data)) is not None:
+            raise EncodeError(f"Cannot send `params{path}`: JSON has only finite numbers")
+
+    def cancellation(self) -> bytes | None:
+        """The notice that withdraws the request, unless it is a handshake."""
+        if self.method in _NEVER_CANCELLED:
+            return None
+        return codec.encode(codec.Notification("notifications/cancelled", {"requestId": self.id}))
+
+    def deliver(self, notification: codec.Notification) -> None:
+        if self._inbox is None:
+            self._inbox = deque()
+        elif len(self._inbox) >= MAX_INBOX:
+            self._inbox.pop()
+        self._inbox.append(notification)
+        self._wake()
+
+    def _wake(self) -> None:
+        if (task := self._task) is not None:
+            self._task = None
+            reschedule(task)
+
+    def _abort(self, _: object) -> Abort:
+        self._task = None
+        return Abort.SUCCEEDED
+
+
+class _Address(msgspec.Struct, rename="camel"):
+    progress_token: Any = None
+    request_id: Any = None
+    meta: types.JSONObject | None = msgspec.field(default=None, name="_meta")
+
+
+class Pending:
+    """Our ids are integers, and serve as progress tokens and subscription ids too."""
+
+    def __init__(self) -> None:
+        self.waiting: dict[int, Outgoing] = {}
+        self.failure: TransportError | None = None
+
+    async def wait(self, outgoing: Outgoing, post: Callable[[bytes], None]) -> Answer:
+        """Send a request with `post` and wait. If the caller leaves first, post the notice."""
+        if self.failure is not None:
+            raise unsent(self.failure)
+        self.waiting[outgoing.id] = outgoing
+        try:
+            post(outgoing.data)
+            while True:
+                if outgoing._inbox:
+                    await trio.lowlevel.checkpoint_if_cancelled()
+                    notification = outgoing._inbox.popleft()
+                    if outgoing.on_message is not None:
+                        await outgoing.on_message(notification)
+                elif (outcome := outgoing._outcome) is None:
+                    outgoing._task = current_task()
+                    await wait_task_rescheduled(outgoing._abort)
+                elif isinstance(outcome, MCPError):
+                    raise outcome
+                else:
+                    return outcome
+        finally:
+            if self.waiting.pop(outgoing.id, None) and (notice := outgoing.cancellation()):
+                post(notice)
+
+    def find(self, id: object) -> Outgoing | None:
+        # Some peers turn the id 3 into "3".
+        if isinstance(id, str) and len(id) < 20 and id.isascii() and id.isdecimal():
+            id = int(id)
+        return self.waiting.get(id) if type(id) is int else None
+
+    def finish(self, id: object, outcome: Answer | MCPError) -> bool:
+        """End the wait for `id`, if there is one: a late or second answer is dropped."""
+        if (outgoing := self.find(id)) is None:
+            return False
+        del self.waiting[outgoing.id]
+        outgoing._outcome = outcome
+        outgoing._wake()
+        return True
+
+    def route(self, notification: codec.Notification) -> bool:
+        """Pass on a notification that names a request, and say whether it named one."""
+        address = codec.parse(notification.params, _Address)
+        if notification.method == "notifications/cancelled":
+            # This is how a modern server may end a subscription.
+            outgoing = self.find(address.request_id)
+            if outgoing and outgoing.method == "subscriptions/listen":
+                self.finish(outgoing.id, codec.Response(outgoing.id, b"{}"))
+            return True
+        id = address.progress_token
+        if notification.method != "notifications/progress":
+            id = (address.meta or {}).get(SUBSCRIPTION_ID)
+        if outgoing := self.find(id):
+            outgoing.deliver(notification)
+        return id is not None
+
+    def fail(self, error: TransportError) -> None:
+        """Fail every request, now and from now on."""
+        self.failure = self.failure or error
+        for id in list(self.waiting):
+            self.finish(id, copy(error))
+
+
+def unsent(failure: MCPError) -> MCPError:
+    """A connection's failure, for a request that came too late to be sent."""
+    error = copy(failure)
+    if isinstance(error, TransportError):
+        error.may_have_run = False
+    return error

@@ -1,0 +1,92 @@
+"""Lines over file descriptors: directly where they can be polled, else through threads."""
+
+import os
+import sys
+from contextlib import suppress
+
+import trio
+
+from .._protocol.framing import LineSplitter
+from .wires import Wire
+
+_PIPE_SIZE = 2**20
+# Below glibc's threshold for `mmap`, which would cost every small read two more system calls.
+_READ_SIZE = 120 * 1024
+
+
+class PipeWire(Wire):
+    """For non-blocking descriptors. It saves `FdStream`'s extra scheduler pass each way."""
+
+    def __init__(self, read_fd: int, write_fd: int, limit: int) -> None:
+        self._read_fd, self._write_fd = read_fd, write_fd
+        self._splitter = LineSplitter(limit)
+        self._unsent = memoryview(b"")
+        self._widened = False
+
+    async def receive(self) -> list[bytes]:
+        await trio.lowlevel.wait_readable(self._read_fd)
+        try:
+            data = os.read(self._read_fd, _READ_SIZE)
+        except BlockingIOError:
+            return []
+        if lines := self._splitter.feed(data or b"\n"):
+            return lines
+        if data:
+            return []
+        raise trio.EndOfChannel
+
+    def send_nowait(self, messages: list[bytes]) -> bool:
+        data = b"\n".join([*messages, b""])
+        messages.clear()
+        try:
+            sent = os.write(self._write_fd, data)
+        except OSError:
+            sent = 0
+        if sent == len(data):
+            return True
+        self._unsent = memoryview(data)[sent:]
+        return False
+
+    async def send(self, messages: list[bytes]) -> None:
+        await self._drain()
+        if messages and not self.send_nowait(messages):
+            await self._drain()
+
+    async def _drain(self) -> None:
+        while self._unsent:
+            self._widen()
+            await trio.lowlevel.wait_writable(self._write_fd)
+            with suppress(BlockingIOError):
+                self._unsent = self._unsent[os.write(self._write_fd, self._unsent) :]
+        self._unsent = memoryview(b"")
+
+    def _widen(self) -> None:
+        """A pipe that has filled up once gets more room. The kernel rations it, so not before."""
+        if sys.platform == "linux" and not self._widened:
+            import fcntl
+
+            self._widened = True
+            with suppress(OSError):
+                fcntl.fcntl(self._write_fd, fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
+
+
+class BlockingFile(trio.abc.SendStream, trio.abc.ReceiveStream):
+    """A file, a terminal or a Windows pipe. A read that never returns is left behind."""
+
+    def __init__(self, fd: int) -> None:
+        self._fd = fd
+
+    async def receive_some(self, max_bytes: int | None = None) -> bytes:
+        return await trio.to_thread.run_sync(os.read, self._fd, _READ_SIZE, abandon_on_cancel=True)
+
+    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
+        rest = memoryview(data)
+        while rest:
+            sent = await trio.to_thread.run_sync(os.write, self._fd, rest, abandon_on_cancel=True)
+            rest = rest[sent:]
+
+    async def wait_send_all_might_not_block(self) -> None:
+        await trio.lowlevel.checkpoint()
+
+    async def aclose(self) -> None:
+        await trio.lowlevel.checkpoint()

@@ -1,0 +1,171 @@
+"""A child process that speaks lines on its standard streams, and is never left behind."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+
+import trio
+
+from .._concurrency import open_nursery
+from ..errors import TransportError
+from .pipes import PipeWire
+from .wires import StreamWire, Wire
+
+# What programs need to run. The rest of our environment may hold secrets, so it is not passed on.
+_INHERITED = [
+    "PATH",
+    "HOME",
+    "USER",
+    "LOGNAME",
+    "SHELL",
+    "TERM",
+    "LANG",
+    "LC_ALL",
+    "LC_CTYPE",
+    "TZ",
+    "TMPDIR",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "APPDATA",
+    "COMSPEC",
+    "HOMEDRIVE",
+    "HOMEPATH",
+    "LOCALAPPDATA",
+    "PATHEXT",
+    "PROCESSOR_ARCHITECTURE",
+    "PROGRAMFILES",
+    "SYSTEMDRIVE",
+    "SYSTEMROOT",
+    "TEMP",
+    "TMP",
+    "USERNAME",
+    "USERPROFILE",
+]
+_STDERR_TAIL = 8192
+# How long a child has to exit after its input is closed, and again after SIGTERM.
+EXIT_GRACE = 2.0
+
+
+class Child:
+    def __init__(self, process: trio.Process) -> None:
+        assert process.stdin and process.stdout and process.stderr
+        self.process = process
+        self.stdin, self.stdout, self._stderr = process.stdin, process.stdout, process.stderr
+        self._tail = b""
+        self._stderr_ended = trio.Event()
+
+    def wire(self, limit: int) -> Wire:
+        if sys.platform == "win32":
+            return StreamWire(self.stdout, self.stdin, limit)
+        return PipeWire(self.stdout.fileno(), self.stdin.fileno(), limit)  # type: ignore[attr-defined]
+
+    @property
+    def stderr_tail(self) -> str:
+        return self._tail.decode(errors="replace")
+
+    async def post_mortem(self) -> TransportError:
+        """Why the child's output ended."""
+        with trio.move_on_after(1):
+            await self.process.wait()
+        # A grandchild may hold the pipe open, so its end cannot be counted on.
+        with trio.move_on_after(0.1):
+            await self._stderr_ended.wait()
+        code, tail = self.process.returncode, self.stderr_tail
+        message = "The server " + (
+            "closed its output" if code is None else f"exited with code {code}"
+        )
+        if last := tail.strip()[-2000:]:
+            printable = "".join(c if c.isprintable() or c == "\n" else " " for c in last)
+            message += f". Its stderr ended with:\n{printable}"
+        return TransportError(message, exit_code=code, stderr=tail)
+
+    def kill(self, force: bool = True) -> None:
+        """Signal the child and all that it started."""
+        if sys.platform == "win32":
+            self.process.kill()
+        else:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.process.pid, signal.SIGKILL if force else signal.SIGTERM)
+
+    async def _drain_stderr(self, on_line: Callable[[str], object]) -> None:
+        partial = b""
+        with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
+            async for data in self._stderr:
+                self._tail = (self._tail + data)[-_STDERR_TAIL:]
+                *lines, partial = (partial + data).split(b"\n")
+                if len(partial) > 8 * _STDERR_TAIL:
+                    lines, partial = [*lines, partial], b""
+                for line in lines:
+                    on_line(line.decode(errors="replace").rstrip("\r"))
+        if partial:
+            on_line(partial.decode(errors="replace"))
+        self._stderr_ended.set()
+
+    async def _stop(self) -> None:
+        try:
+            with trio.move_on_after(EXIT_GRACE, shield=True):
+                await self.stdin.aclose()
+                # A child that is blocked on a full pipe could not notice that its input ended.
+                async with open_nursery() as nursery:
+                    nursery.start_soon(self._discard_output)
+                    await self.process.wait()
+                    nursery.cancel_scope.cancel()
+            self.kill(force=False)
+            with trio.move_on_after(EXIT_GRACE, shield=True):
+                await self.process.wait()
+        finally:
+            self.kill()
+            with trio.move_on_after(EXIT_GRACE, shield=True):
+                await self.process.wait()
+            with trio.move_on_after(0.1, shield=True):
+                await self._stderr_ended.wait()
+            for stream in (self.stdout, self._stderr):
+                await trio.aclose_forcefully(stream)
+
+    async def _discard_output(self) -> None:
+        with suppress(trio.BrokenResourceError, trio.ClosedResourceError, trio.BusyResourceError):
+            async for _ in self.stdout:
+                pass
+
+
+@asynccontextmanager
+async def open_child(
+    command: Sequence[str],
+    env: Mapping[str, str] | None,
+    cwd: str | os.PathLike[str] | None,
+    on_stderr: Callable[[str], object],
+) -> AsyncIterator[Child]:
+    """Start `command` in a process group of its own. On exit: close its input, TERM, KILL, reap."""
+    environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    environment.update(env or {})
+    if sys.platform == "win32":
+        # Windows finds `npx.cmd` for `npx` only through a search like a shell's.
+        command = [
+            shutil.which(command[0], path=environment.get("PATH")) or command[0],
+            *command[1:],
+        ]
+    async with open_nursery() as nursery:
+        try:
+            process = await trio.lowlevel.open_process(
+                command,
+                env=environment,
+                cwd=cwd,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                start_new_session=True,
+            )
+        except (OSError, ValueError) as error:
+            message = f"Cannot start {command[0]!r}: {error}"
+            raise TransportError(message, may_have_run=False) from None
+        child = Child(process)
+        nursery.start_soon(child._drain_stderr, on_stderr)
+        try:
+            yield child
+        finally:
+            await child._stop()
+            nursery.cancel_scope.cancel()

@@ -1,0 +1,111 @@
+"""Whole messages over Trio's streams and channels."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import trio
+
+from .._protocol.framing import LineSplitter, Oversized
+
+Tap = Callable[[Literal["sent", "received"], bytes], object]
+READ_SIZE = 2**20
+
+
+class Wire:
+    """Both methods raise `trio.EndOfChannel`, `OSError` or a Trio resource error at the end."""
+
+    async def receive(self) -> list[bytes]:
+        raise NotImplementedError
+
+    async def send(self, messages: list[bytes]) -> None:
+        raise NotImplementedError
+
+    def send_nowait(self, messages: list[bytes]) -> bool:
+        """Send without waiting, if the wire can. After `False`, call `send` with what is left."""
+        return False
+
+
+class StreamWire(Wire):
+    """A message is a line."""
+
+    def __init__(self, source: trio.abc.ReceiveStream, sink: trio.abc.SendStream, limit: int):
+        self._source, self._sink = source, sink
+        self._splitter = LineSplitter(limit)
+
+    async def receive(self) -> list[bytes]:
+        if data := await self._source.receive_some(READ_SIZE):
+            return self._splitter.feed(bytes(data))
+        if last := self._splitter.feed(b"\n"):
+            return last
+        raise trio.EndOfChannel
+
+    async def send(self, messages: list[bytes]) -> None:
+        await self._sink.send_all(b"\n".join([*messages, b""]))
+
+
+class ChannelWire(Wire):
+    def __init__(
+        self,
+        source: trio.abc.ReceiveChannel[bytes],
+        sink: trio.abc.SendChannel[bytes],
+        limit: int,
+    ) -> None:
+        self._source, self._sink, self._limit = source, sink, limit
+
+    async def receive(self) -> list[bytes]:
+        message = await self._source.receive()
+        return [Oversized(message[:1024]) if len(message) > self._limit else message]
+
+    async def send(self, messages: list[bytes]) -> None:
+        for message in messages:
+            await self._sink.send(message)
+
+
+class MemoryWire(Wire):
+    """One end of a pair within a process. It moves what is queued in one step, as a pipe does."""
+
+    def __init__(
+        self,
+        source: trio.MemoryReceiveChannel[list[bytes]],
+        sink: trio.MemorySendChannel[list[bytes]],
+        limit: int,
+    ) -> None:
+        self._source, self._sink, self._limit = source, sink, limit
+
+    @classmethod
+    def pair(cls, limit: int, other_limit: int) -> tuple["MemoryWire", "MemoryWire"]:
+        (send, receive), (send_back, receive_back) = (
+            trio.open_memory_channel[list[bytes]](1) for _ in range(2)
+        )
+        return cls(receive, send_back, limit), cls(receive_back, send, other_limit)
+
+    async def receive(self) -> list[bytes]:
+        messages = await self._source.receive()
+        return [Oversized(m[:1024]) if len(m) > self._limit else m for m in messages]
+
+    async def send(self, messages: list[bytes]) -> None:
+        await self._sink.send(messages)
+
+    def send_nowait(self, messages: list[bytes]) -> bool:
+        try:
+            self._sink.send_nowait(messages)
+        except (trio.WouldBlock, trio.BrokenResourceError, trio.ClosedResourceError):
+            return False
+        return True
+
+    def send_eof(self) -> None:
+        self._sink.close()
+
+    async def discard(self) -> None:
+        async for _ in self._source:
+            pass
+
+    def close(self) -> None:
+        self._sink.close()
+        self._source.close()
+
+
+def wire_for(link: trio.abc.Stream | trio.abc.Channel[bytes], limit: int) -> Wire:
+    if isinstance(link, trio.abc.Stream):
+        return StreamWire(link, link, limit)
+    return ChannelWire(link, link, limit)

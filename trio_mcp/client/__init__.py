@@ -1,0 +1,1 @@
+"""The client: connecting in either era, asking, listening, and its transports."""

@@ -1,0 +1,141 @@
+"""Answering a server's questions with the user's callbacks, in the same way in both eras."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from .. import codec, types
+from .._concurrency import call_back
+from .._protocol import capabilities
+from .._protocol.revisions import TASKS
+from ..errors import METHOD_NOT_FOUND, CapabilityError, DecodeError, InvalidParamsError
+from ..tools.context import Context
+from ..tools.questions import Question
+from .options import ElicitAnswer, Options, RootLike, Roots
+
+_REQUESTS: dict[str, tuple[Any, Any]] = {
+    "elicitation/create": (types.ElicitRequest, types.ElicitRequestParams),
+    "sampling/createMessage": (types.CreateMessageRequest, types.CreateMessageRequestParams),
+    "roots/list": (types.ListRootsRequest, types.RequestParams),
+}
+
+
+class Answers:
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._roots: Roots | None = None
+        own = options.get("capabilities", types.ClientCapabilities())
+        own = replace(own, extensions={TASKS: {}, **(own.extensions or {})})
+        if "on_elicit" in options:
+            own.elicitation = own.elicitation or types.ElicitationCapability(form={}, url={})
+        if "on_sample" in options:
+            own.sampling = own.sampling or types.SamplingCapability()
+        if "roots" in options:
+            own.roots = types.ListCapability(list_changed=True)
+            self.set_roots(options["roots"])
+        self._own = own
+
+    def capabilities(self, forward_to: Context | None) -> types.ClientCapabilities:
+        """What we can answer, ourselves or by passing the question on."""
+        if forward_to is None:
+            return self._own
+        own, theirs = self._own, forward_to.client_capabilities
+        return replace(
+            own,
+            elicitation=theirs.elicitation or own.elicitation,
+            sampling=theirs.sampling or own.sampling,
+            roots=own.roots or theirs.roots,
+        )
+
+    def set_roots(self, roots: Roots) -> None:
+        if "roots" not in self._options:
+            raise ValueError("To offer roots, pass `roots=` when connecting; it may be empty")
+        self._roots = roots if callable(roots) else _as_roots(roots)
+
+    async def to_request(self, request: codec.Request, forward_to: Context | None) -> Any:
+        if request.method not in _REQUESTS:
+            raise CapabilityError(
+                f"Method not found: {request.method!r:.200}", None, METHOD_NOT_FOUND
+            )
+        kind, params_kind = _REQUESTS[request.method]
+        try:
+            question = kind(codec.parse(request.params, params_kind))
+        except DecodeError as error:
+            raise InvalidParamsError(f"Invalid params: {error}") from None
+        return (await self.to({"": question}, forward_to))[""]
+
+    async def to(
+        self, questions: types.InputRequests, forward_to: Context | None
+    ) -> dict[str, Any]:
+        """Those that the context's own client can answer are passed on to it in one round."""
+        passed = {
+            key: Question[Any](replace(question, id=None, jsonrpc=None))
+            for key, question in questions.items()
+            if forward_to is not None and self._passes_on(question, forward_to)
+        }
+        answers = {}
+        if forward_to is not None and passed:
+            answers = dict(zip(passed, await forward_to.ask(*passed.values()), strict=True))
+        for key, question in questions.items():
+            if key not in answers:
+                answers[key] = await self._to_one(question)
+        return answers
+
+    def _passes_on(self, question: types.InputRequest, forward_to: Context) -> bool:
+        # Roots that were set for this connection confine the server, whoever calls it.
+        needed = capabilities.for_question(question)
+        return forward_to.supports(needed) and not (needed == "roots" and self._roots is not None)
+
+    async def _to_one(self, question: types.InputRequest) -> Any:
+        options, params = self._options, question.params
+        needed = capabilities.for_question(question)
+        if capabilities.has(self._own, needed):
+            if isinstance(params, types.ElicitRequestParams) and "on_elicit" in options:
+                return _elicit_result(await call_back(options["on_elicit"], params), params)
+            if isinstance(params, types.CreateMessageRequestParams) and "on_sample" in options:
+                reply = await call_back(options["on_sample"], params)
+                if isinstance(reply, str):
+                    return types.CreateMessageResult(
+                        "assistant", types.TextContent(reply), "unknown"
+                    )
+                return reply
+            if needed == "roots" and (roots := self._roots) is not None:
+                return types.ListRootsResult(
+                    _as_roots(await call_back(roots) if callable(roots) else roots)
+                )
+        message = f"The server asked for {needed}, which this client cannot answer"
+        raise CapabilityError(message, None, METHOD_NOT_FOUND)
+
+
+def _elicit_result(answer: ElicitAnswer, params: types.ElicitRequestParams) -> types.ElicitResult:
+    if answer is None or answer is False:
+        return types.ElicitResult("decline")
+    if answer is True or isinstance(answer, dict):
+        answer = types.ElicitResult("accept", None if answer is True else answer)
+    if not isinstance(answer, types.ElicitResult):
+        raise TypeError(
+            f"`on_elicit` returns a dict, a bool, None or an ElicitResult, not {answer!r}"
+        )
+    if answer.action != "accept" or params.requested_schema is None:
+        return replace(answer, content=None)
+    fields = params.requested_schema.get("properties")
+    content = {
+        name: field["default"]
+        for name, field in (fields.items() if isinstance(fields, dict) else ())
+        if isinstance(field, dict) and field.get("default") is not None
+    }
+    content |= {name: value for name, value in (answer.content or {}).items() if value is not None}
+    return replace(answer, content=content)
+
+
+def _as_roots(roots: Iterable[RootLike]) -> list[types.Root]:
+    def as_root(root: RootLike) -> types.Root:
+        if isinstance(root, types.Root):
+            return root
+        is_uri = isinstance(root, str) and "://" in root
+        return types.Root(os.fspath(root) if is_uri else Path(root).absolute().as_uri())
+
+    return [as_root(root) for root in ([roots] if isinstance(roots, str | os.PathLike) else roots)]

@@ -1,0 +1,61 @@
+"""What a client remembers: results that their server called fresh, and the tools that it listed."""
+
+import trio
+from msgspec import Raw
+
+from .. import types
+from .._protocol.changes import Change
+from .._protocol.schema import Schema
+
+_MAX_SIZE = 64 * 2**20
+_OVERHEAD = 256
+Key = tuple[str, str | None]
+
+
+class Cache:
+    def __init__(self) -> None:
+        # Kept as bytes, so that each caller gets objects of its own.
+        self._results: dict[Key, tuple[float, Raw]] = {}
+        self._size = 0
+        #: Rises with each invalidation, so that an answer which crossed one is not kept.
+        self.epoch = 0
+        self.tools: dict[str, types.Tool] = {}
+        self.output_schemas: dict[str, Schema] = {}
+
+    def get(self, key: Key) -> Raw | None:
+        expiry, result = self._results.get(key, (0.0, None))
+        return result if trio.current_time() < expiry else None
+
+    def put(self, key: Key, result: Raw, ttl_ms: int | None) -> None:
+        self._drop(key)
+        if ttl_ms and ttl_ms > 0:
+            self._results[key] = (trio.current_time() + min(ttl_ms, 2**53) / 1000, result.copy())
+            self._size += len(result) + _OVERHEAD
+            while self._size > _MAX_SIZE:
+                self._drop(next(iter(self._results)))
+
+    def learn(self, tools: list[types.Tool]) -> None:
+        for tool in tools:
+            self.tools[tool.name] = tool
+            self.output_schemas.pop(tool.name, None)
+
+    def invalidate(self, change: Change) -> None:
+        self.epoch += 1
+        if change.kind == "resource":
+            return self._drop(("resources/read", change.uri))
+        if change.kind == "tools":
+            self.forget_tools()
+        for key in [key for key in self._results if key[0].startswith(f"{change.kind}/")]:
+            self._drop(key)
+
+    def forget_tools(self) -> None:
+        self.tools.clear()
+        self.output_schemas.clear()
+
+    def clear(self) -> None:
+        for kind in ("tools", "prompts", "resources"):
+            self.invalidate(Change(kind))
+
+    def _drop(self, key: Key) -> None:
+        if entry := self._results.pop(key, None):
+            self._size -= len(entry[1]) + _OVERHEAD

@@ -1,0 +1,332 @@
+"""`Client`: what a user can ask of a server."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractAsyncContextManager
+from functools import partial
+from typing import Any, Literal, TypeVar, overload
+
+import trio
+from msgspec import Raw
+
+from .. import codec, types
+from .._protocol import capabilities
+from .._protocol.changes import Change, ChangeKind
+from .._protocol.schema import Schema
+from ..errors import HEADER_MISMATCH, ProtocolError, RemoteError, ToolError
+from ..tools.context import Context, OnProgress
+from . import listing, rounds
+from .events import Event, Reader
+from .exchange import Caller, lacking, parse_result
+from .link import Link
+from .listening import Changes
+from .listing import LISTINGS, MAX_PAGES
+from .options import Roots
+from .rounds import Task
+
+T = TypeVar("T")
+_parse_tool_result = partial(parse_result, kind=types.CallToolResult, method="tools/call")
+
+
+class Client(trio.abc.AsyncResource):
+    """Made by `connect` or `run_client`. Any number of tasks may use it at once.
+
+    Cancelling a call tells the server, and returns at once.
+    """
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    @property
+    def server_info(self) -> types.Implementation | None:
+        return self._link.greeting.info
+
+    @property
+    def capabilities(self) -> types.ServerCapabilities:
+        return self._link.greeting.capabilities
+
+    @property
+    def instructions(self) -> str | None:
+        return self._link.greeting.instructions
+
+    @property
+    def protocol_version(self) -> str:
+        return self._link.greeting.revision.version
+
+    @property
+    def era(self) -> Literal["modern", "legacy"]:
+        return "modern" if self._link.greeting.revision.modern else "legacy"
+
+    @property
+    def session_id(self) -> str | None:
+        """Only a legacy HTTP server gives one."""
+        return self._link.connection.transport.session_id
+
+    async def call_tool(
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        on_progress: OnProgress | None = None,
+        check: bool = True,
+        headers: Mapping[str, str] | None = None,
+        forward_to: Context | None = None,
+    ) -> types.CallToolResult:
+        """Call a tool and see it through, whether it asks questions or becomes a task.
+
+        A failure that the tool reports raises `ToolError`, unless `check` is false.
+        `on_progress(progress, total, message)` runs in the calling task. Inside a tool,
+        `forward_to=ctx` passes progress, logs and questions on to that tool's own client.
+        """
+        caller = None
+        if on_progress is not None or forward_to is not None or headers is not None:
+            caller = Caller(on_progress, forward_to, headers)
+        params = self._tool_params(name, arguments)
+        try:
+            first = await self._link.request("tools/call", params, caller)
+        except RemoteError as error:
+            first = await self._relist_and_retry(error, params, caller)
+        settled = rounds.settle(self._link, "tools/call", params, caller, first, _parse_tool_result)
+        return self._checked(name, (await settled)[0], check)
+
+    async def start_tool(self, name: str, arguments: Mapping[str, Any] | None = None) -> Task:
+        """Call a tool, and return as soon as the server has made it a task."""
+        link, method, params = self._link, "tools/call", self._tool_params(name, arguments)
+        try:
+            result = await link.request(method, params)
+        except RemoteError as error:
+            result = await self._relist_and_retry(error, params, None)
+        result = await rounds.answer_rounds(link, method, params, None, result)
+        if rounds.result_type(result, method) != "task":
+            return Task(link, None, result, partial(self._finish, name))
+        id = parse_result(result, types.Task, method).task_id
+        return Task(link, id, None, partial(self._finish, name))
+
+    def task(self, id: str) -> Task:
+        """A task that this or another client of the same user started."""
+        self._require("tasks")
+        return Task(self._link, id, None, partial(self._finish, ""))
+
+    async def list_tools(
+        self, *, max_pages: int = MAX_PAGES, refresh: bool = False
+    ) -> list[types.Tool]:
+        """Every page, or an error. `refresh` asks the server even if the list is still fresh."""
+        return await self._list("tools", max_pages, refresh)
+
+    async def list_prompts(
+        self, *, max_pages: int = MAX_PAGES, refresh: bool = False
+    ) -> list[types.Prompt]:
+        return await self._list("prompts", max_pages, refresh)
+
+    async def list_resources(
+        self, *, max_pages: int = MAX_PAGES, refresh: bool = False
+    ) -> list[types.Resource]:
+        return await self._list("resources", max_pages, refresh)
+
+    async def list_resource_templates(
+        self, *, max_pages: int = MAX_PAGES, refresh: bool = False
+    ) -> list[types.ResourceTemplate]:
+        return await self._list("resource_templates", max_pages, refresh)
+
+    async def list_page(
+        self,
+        kind: Literal["tools", "prompts", "resources", "resource_templates"],
+        cursor: str | None = None,
+    ) -> Any:
+        """One page as the spec's result type, with its `next_cursor` and cache hints."""
+        self._require_for(LISTINGS[kind].method)
+        return await listing.get_page(self._link, LISTINGS[kind], cursor, refresh=False)
+
+    async def read_resource(
+        self, uri: str, *, on_progress: OnProgress | None = None, refresh: bool = False
+    ) -> types.ReadResourceResult:
+        self._require_for(method := "resources/read")
+        caller = None if on_progress is None else Caller(on_progress)
+        parse = partial(parse_result, kind=types.ReadResourceResult, method=method)
+        return await listing.fetch(self._link, method, {"uri": uri}, caller, refresh, parse)  # type: ignore[no-any-return]
+
+    async def get_prompt(
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        on_progress: OnProgress | None = None,
+    ) -> types.GetPromptResult:
+        """The wire takes only strings, so other arguments are sent as their JSON."""
+        texts = {
+            key: value if isinstance(value, str) else codec.encode(value).decode()
+            for key, value in (arguments or {}).items()
+        }
+        params = {"name": name, "arguments": texts}
+        return await self.request(
+            "prompts/get", params, types.GetPromptResult, on_progress=on_progress
+        )
+
+    async def complete(
+        self,
+        ref: types.Prompt | types.ResourceTemplate | str,
+        argument: str,
+        value: str = "",
+        *,
+        context: Mapping[str, str] | None = None,
+    ) -> types.Completion:
+        """Suggestions for an argument. A string `ref` is a prompt's name or a URI template."""
+        if not isinstance(ref, str):
+            ref = ref.name if isinstance(ref, types.Prompt) else ref.uri_template
+        params: types.JSONObject = {
+            "ref": (types.ResourceTemplateReference if "{" in ref else types.PromptReference)(ref),
+            "argument": types.CompletionArgument(argument, value),
+        }
+        if context:
+            params["context"] = types.CompletionContext(dict(context))
+        return (await self.request("completion/complete", params, types.CompleteResult)).completion
+
+    def listen(
+        self,
+        *,
+        tools: bool = False,
+        prompts: bool = False,
+        resources: bool = False,
+        uris: Iterable[str] = (),
+    ) -> AbstractAsyncContextManager[Changes]:
+        """Hear of changes to these lists, and to the resources at `uris`, from the block's start."""
+        lists: dict[ChangeKind, bool] = {"tools": tools, "prompts": prompts, "resources": resources}
+        wanted = {Change(kind) for kind, on in lists.items() if on}
+        wanted |= {Change("resource", uri) for uri in ([uris] if isinstance(uris, str) else uris)}
+        if not wanted:
+            raise ValueError("Say what to listen for: `tools`, `prompts`, `resources` or `uris`")
+        return self._link.subscriptions.listen(wanted)
+
+    @overload
+    async def request(
+        self,
+        method: str,
+        params: Mapping[str, Any] | None,
+        result_type: type[T],
+        *,
+        on_progress: OnProgress | None = None,
+        headers: Mapping[str, str] | None = None,
+        forward_to: Context | None = None,
+    ) -> T: ...
+    @overload
+    async def request(
+        self,
+        method: str,
+        params: Mapping[str, Any] | None = None,
+        *,
+        on_progress: OnProgress | None = None,
+        headers: Mapping[str, str] | None = None,
+        forward_to: Context | None = None,
+    ) -> types.JSONObject: ...
+    async def request(
+        self,
+        method: str,
+        params: Mapping[str, Any] | None = None,
+        result_type: Any = types.JSONObject,
+        *,
+        on_progress: OnProgress | None = None,
+        headers: Mapping[str, str] | None = None,
+        forward_to: Context | None = None,
+    ) -> Any:
+        """Send any request, in the wire's own spelling, and read its result as `result_type`."""
+        self._require_for(method)
+        caller, fields = Caller(on_progress, forward_to, headers), dict(params or {})
+        try:
+            first = await self._link.request(method, fields, caller)
+        except RemoteError as error:
+            if method != "tools/call":
+                raise
+            first = await self._relist_and_retry(error, fields, caller)
+        parse = partial(parse_result, kind=result_type, method=method)
+        return (await rounds.settle(self._link, method, fields, caller, first, parse))[0]
+
+    async def notify(self, method: str, params: Mapping[str, Any] | None = None) -> None:
+        """Send any notification."""
+        connection = await self._link.ready()
+        await connection.transport.notify(codec.Notification(method, params and dict(params)))
+
+    async def ping(self) -> None:
+        """One round trip, in either era."""
+        await self._link.request("server/discover" if self.era == "modern" else "ping", {})
+
+    async def set_roots(self, roots: Roots) -> None:
+        """Replace the roots. A legacy server is told; a modern one asks whenever it needs them."""
+        await trio.lowlevel.checkpoint()
+        self._link.answers.set_roots(roots)
+        if self.era == "legacy":
+            await self.notify("notifications/roots/list_changed")
+
+    def events(self) -> Reader[Event]:
+        """Connects, disconnects and warnings, from the first that is still kept until the close."""
+        return Reader(self._link.events)
+
+    async def reset(self) -> None:
+        """Start afresh: a new process or session, and a new handshake, shared by all who ask.
+
+        Calls in flight fail, and listeners carry on. On a given stream only the handshake is new.
+        """
+        await trio.lowlevel.checkpoint()
+        self._link.renew("The client was reset", reopen=True)
+        await self._link.ready()
+
+    async def aclose(self) -> None:
+        """Close the connection. Any task may do so, any number of times."""
+        self._link.close()
+        await self._link.connection.closed.wait()
+
+    def _require(self, capability: str) -> None:
+        if not capabilities.has(self.capabilities, capability):
+            raise lacking(capability)
+
+    def _require_for(self, method: str) -> None:
+        needed = capabilities.FOR_METHOD.get(method)
+        if needed and (
+            needed != "completions" or self._link.greeting.revision.declares_completions
+        ):
+            self._require(needed)
+
+    async def _list(self, kind: str, max_pages: int, refresh: bool) -> list[Any]:
+        self._require_for(LISTINGS[kind].method)
+        return await listing.get_all(self._link, LISTINGS[kind], max_pages, refresh)
+
+    def _tool_params(self, name: str, arguments: Mapping[str, Any] | None) -> types.JSONObject:
+        if self._link.greeting.capabilities.tools is None:
+            raise lacking("tools")
+        return {
+            "name": name,
+            "arguments": arguments if type(arguments) is dict else dict(arguments or {}),
+        }
+
+    async def _relist_and_retry(
+        self, error: RemoteError, params: types.JSONObject, caller: Caller | None
+    ) -> Raw:
+        """Headers that mirror arguments can be missing only because we did not know the tool."""
+        if error.code != HEADER_MISMATCH:
+            raise error
+        await self.list_tools(refresh=True)
+        return await self._link.request("tools/call", params, caller)
+
+    def _finish(self, name: str, result: Raw | bytes, check: bool) -> types.CallToolResult:
+        return self._checked(name, _parse_tool_result(result), check)
+
+    def _checked(
+        self, name: str, result: types.CallToolResult, check: bool
+    ) -> types.CallToolResult:
+        if result.is_error:
+            if check:
+                raise ToolError(result.text or f"{name or 'The tool'} failed", result)
+            return result
+        cache = self._link.cache
+        if (tool := cache.tools.get(name)) is None or tool.output_schema is None:
+            return result
+        try:
+            if (schema := cache.output_schemas.get(name)) is None:
+                schema = cache.output_schemas[name] = Schema(tool.output_schema)
+        except ValueError as error:
+            raise ProtocolError(
+                f"{name!r} ran, but its result cannot be checked. {error}"
+            ) from None
+        if problem := schema.problem(result.structured_content):
+            raise ProtocolError(
+                f"The result of {name!r} does not match its outputSchema: {problem}"
+            )
+        return result

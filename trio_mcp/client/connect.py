@@ -1,0 +1,66 @@
+"""Opening a client, in a block or in a nursery."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Unpack
+
+import trio
+
+from .._concurrency import open_nursery
+from ..server.runtime import running
+from ..server.server import Server
+from .client import Client
+from .link import Link
+from .options import Options, check
+from .targets import Given, InMemory
+from .transport import Opener
+
+Target = str | Opener | Server | trio.abc.Stream | trio.abc.Channel[bytes]
+
+
+@asynccontextmanager
+async def connect(target: Target, **options: Unpack[Options]) -> AsyncIterator[Client]:
+    """Connect to a URL, an `HTTP`, a `Stdio`, a `Server`, a stream, or a channel of messages.
+
+    The block owns the connection: on leaving it, calls still in flight are cancelled on the wire,
+    a subprocess is stopped, and a stream is closed. Exceptions come out as they were raised.
+    """
+    check(options)
+    async with AsyncExitStack() as stack:
+        if isinstance(target, Server):
+            target = InMemory(await stack.enter_async_context(running(target, is_shared=False)))
+        nursery = await stack.enter_async_context(open_nursery())
+        link = Link(_opener(target), nursery, options)
+        try:
+            link.renew("Connecting", reopen=True)
+            await link.ready()
+            yield Client(link)
+        finally:
+            link.close()
+            nursery.cancel_scope.cancel()
+
+
+async def run_client(
+    target: Target,
+    *,
+    task_status: trio.TaskStatus[Client] = trio.TASK_STATUS_IGNORED,
+    **options: Unpack[Options],
+) -> None:
+    """For `nursery.start`: gives a client, which lives until its `aclose` or a cancellation."""
+    async with connect(target, **options) as client:
+        task_status.started(client)
+        await client._link.closing.wait()
+
+
+def _opener(target: Target) -> Opener:
+    if isinstance(target, str):
+        if not target.lower().startswith(("http://", "https://")):
+            raise ValueError(f"{target!r} is not an HTTP URL. To run a command, pass Stdio(...)")
+        from .http import HTTP
+
+        return HTTP(target)
+    if isinstance(target, trio.abc.Stream | trio.abc.Channel):
+        return Given(target)
+    if not isinstance(target, Opener):
+        raise TypeError(f"Cannot connect to {target!r}")
+    return target

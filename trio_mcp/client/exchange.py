@@ -1,0 +1,94 @@
+"""One exchange on a connection, and reading its result."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from msgspec import Raw
+
+from .. import codec, types
+from .._concurrency import call_back
+from .._stream.pending import Answer, Outgoing, unsent
+from ..errors import CapabilityError, DecodeError, ProtocolError, RPCError, TransportError
+from ..tools.context import Context, OnProgress
+from .connection import Connection
+
+T = TypeVar("T")
+
+
+class Silence(TransportError):
+    """A request heard nothing for `idle_timeout` seconds."""
+
+
+class Caller:
+    """What one caller wants beside the result. It holds for each exchange of its call."""
+
+    def __init__(
+        self,
+        on_progress: OnProgress | None = None,
+        forward_to: Context | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        if on_progress is None and forward_to is not None and forward_to.wants_progress:
+            on_progress = forward_to.progress
+        self.on_progress = on_progress
+        self.forward_to = forward_to
+        self.headers = headers
+
+    async def receive(self, connection: Connection, notification: codec.Notification) -> None:
+        is_progress = notification.method == "notifications/progress"
+        if not is_progress:
+            await connection.deliver(notification)
+        try:
+            if is_progress:
+                progress = codec.parse(notification.params, types.ProgressNotificationParams)
+            elif self.forward_to and notification.method == "notifications/message":
+                log = codec.parse(notification.params, types.LoggingMessageNotificationParams)
+                await self.forward_to.log(log.level, log.data, log.logger)
+        except DecodeError as error:
+            return connection.warn(f"Skipped a malformed {notification.method}: {error}")
+        if is_progress and self.on_progress is not None:
+            await call_back(self.on_progress, progress.progress, progress.total, progress.message)
+
+
+async def send(connection: Connection, outgoing: Outgoing, idle_timeout: float | None) -> Raw:
+    """The result, or the error that the server answered with."""
+    if connection.failure is not None:
+        raise unsent(connection.failure)
+    if idle_timeout is None:
+        response = await connection.transport.request(outgoing)
+    else:
+        response = await _request_until_idle(connection, outgoing, idle_timeout)
+    if connection.backlog:
+        await connection.deliver_backlog()
+    if isinstance(response, codec.ErrorResponse):
+        raise RPCError.received(response.error.code, response.error.message, response.error.data)
+    return response.result  # type: ignore[no-any-return]
+
+
+def parse_result(result: Raw | bytes, kind: type[T] | Any, method: str) -> T:
+    try:
+        return codec.parse(result, kind)
+    except DecodeError as error:
+        raise ProtocolError(f"The result of {method} is malformed: {error!s:.500}") from None
+
+
+def lacking(capability: str) -> CapabilityError:
+    error = CapabilityError(f"The server lacks the capability {capability}")
+    error.from_peer = True  # so that a gateway does not pass it off as its own client's lack
+    return error
+
+
+async def _request_until_idle(connection: Connection, outgoing: Outgoing, seconds: float) -> Answer:
+    on_message = outgoing.on_message
+
+    async def heard(notification: codec.Notification) -> None:
+        scope.deadline = math.inf
+        if on_message is not None:
+            await on_message(notification)
+        connection.timers.restart(scope)
+
+    outgoing.on_message = heard
+    with connection.timers.limit(seconds) as scope:
+        return await connection.transport.request(outgoing)
+    raise Silence(f"The server was silent for {seconds:g} s (idle_timeout)")

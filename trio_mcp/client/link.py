@@ -1,0 +1,236 @@
+"""A client's tie to its server over time: connections, handshakes, and sending again."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from functools import partial
+from itertools import count
+from typing import Any
+
+import trio
+from msgspec import Raw
+
+from .. import codec, types
+from .._protocol import revisions
+from .._protocol.changes import Change
+from .._protocol.revisions import Revision
+from .._stream.pending import Outgoing, unsent
+from .._version import __version__
+from ..errors import HTTPError, MCPError, TransportError
+from .answers import Answers
+from .cache import Cache
+from .connection import Connection
+from .events import Event, Events
+from .exchange import Caller, Silence, send
+from .handshake import Greeting, Handshake
+from .listening import Subscriptions
+from .options import Options
+from .targets import Given, Stdio
+from .transport import Opener, SessionLost
+
+CONNECT_TIMEOUT = 120.0
+_READS = revisions.LISTS | {"resources/read", "tasks/get"}
+_NOBODY = Caller()
+
+
+class Link:
+    connection: Connection
+    greeting: Greeting
+
+    def __init__(self, target: Opener, nursery: trio.Nursery, options: Options) -> None:
+        self.target, self.nursery, self.options = target, nursery, options
+        self.info = options.get("info", types.Implementation("trio-mcp", __version__))
+        self.events = Events()
+        self.answers = Answers(options)
+        self.cache = Cache()
+        self.subscriptions = Subscriptions(self)
+        #: Counts handshakes, so that a caller can tell whether one came after its request.
+        self.generation = 0
+        self.is_ready = False
+        self.closing = trio.Event()
+        self.ids = count(1)
+        self._idle_timeout = options.get("idle_timeout")
+        self._hears_all = bool(options.keys() & {"on_log", "on_notification"})
+        self._failure: MCPError | None = None
+        self._handshake: trio.Event | None = None
+        self._watching = trio.CancelScope()
+        self._meta: Raw | None = None
+
+    async def ready(self) -> Connection:
+        """The connection, once any handshake under way has ended."""
+        while self._handshake is not None:
+            await self._handshake.wait()
+        if self._failure is not None:
+            raise unsent(self._failure)
+        return self.connection
+
+    def renew(self, reason: str, *, reopen: bool) -> None:
+        """Begin a handshake, unless one is under way. It is no caller's, so none can cancel it."""
+        if self._handshake is None and not self.closing.is_set():
+            self._handshake = trio.Event()
+            self.generation += 1
+            self._disconnected(reason)
+            self.subscriptions.interrupt()
+            self.nursery.start_soon(self._renew, reason, reopen)
+
+    def close(self) -> None:
+        if not self.closing.is_set():
+            self.closing.set()
+            self._failure = failure = TransportError("The client was closed")
+            failure.retryable = False
+            self._disconnected(str(failure))
+            self.events.close()
+            if hasattr(self, "connection"):
+                self.connection.end(failure)
+
+    def ended(self, connection: Connection) -> None:
+        if connection is self.connection and self.is_ready:
+            self._failure = connection.failure
+            self._disconnected(str(connection.failure))
+
+    def changed(self, change: Change) -> None:
+        self.cache.invalidate(change)
+        if not (self.is_ready and self.greeting.revision.modern):
+            self.subscriptions.publish(change)
+
+    def outgoing(self, method: str, params: Any) -> Outgoing:
+        return Outgoing(next(self.ids), method, params)
+
+    def meta_for(self, revision: Revision, caller: Caller | None) -> types.JSONObject:
+        """What a modern request says about its client."""
+        forward_to = caller and caller.forward_to
+        meta = {
+            revisions.PROTOCOL_VERSION: revision.version,
+            revisions.CLIENT_INFO: self.info,
+            revisions.CLIENT_CAPABILITIES: self.answers.capabilities(forward_to),
+        }
+        level = self.options.get("log_level", "info") if "on_log" in self.options else None
+        if level := getattr(forward_to, "log_level", None) or level:
+            meta[revisions.LOG_LEVEL] = level
+        return meta
+
+    def prepare(self, method: str, params: types.JSONObject, caller: Caller | None) -> Outgoing:
+        id = next(self.ids)
+        # Progress is also what shows that a slow call is not an idle one.
+        wants_progress = self._idle_timeout is not None or (caller and caller.on_progress)
+        if not (wants_progress or "_meta" in params or (caller and caller.forward_to)):
+            meta: Any = self._meta
+        else:
+            revision = self.greeting.revision
+            meta = {
+                **(params.get("_meta") or {}),
+                **({"progressToken": id} if wants_progress else {}),
+            }
+            meta |= self.meta_for(revision, caller) if revision.modern else {}
+        outgoing = Outgoing(id, method, {**params, "_meta": meta} if meta else params)
+        if caller is not None or self._hears_all:
+            caller = caller or _NOBODY
+            outgoing.on_message = partial(caller.receive, self.connection)
+            outgoing.headers, outgoing.forward_to = caller.headers, caller.forward_to
+        return outgoing
+
+    async def request(
+        self, method: str, params: types.JSONObject, caller: Caller | None = None
+    ) -> Raw:
+        """Send a request, and once more if that is safe and can help."""
+        await trio.lowlevel.checkpoint_if_cancelled()
+        may_retry = True
+        while True:
+            connection = self.connection if self.is_ready else await self.ready()
+            generation = self.generation
+            outgoing = self.prepare(method, params, caller)
+            if method == "tools/call":
+                outgoing.tool = self.cache.tools.get(params.get("name", ""))
+            try:
+                return await send(connection, outgoing, self._idle_timeout)
+            except SessionLost as error:
+                if self.generation == generation:
+                    self.renew(str(error), reopen=False)
+                if not may_retry:
+                    raise
+            except TransportError as error:
+                broke = error.may_have_run and not isinstance(error, HTTPError | Silence)
+                # A retry that carries answers would find its state spent.
+                is_read = method in _READS and "requestState" not in params
+                if not (may_retry and broke and is_read) or connection.failure:
+                    raise
+            may_retry = False
+
+    def post(self, method: str, params: types.JSONObject) -> None:
+        """Send a last word for a cancelled caller, which cannot wait."""
+        if self.is_ready:
+            outgoing = self.prepare(method, params, None)
+            self.connection.transport.post(codec.Request(outgoing.id, method, outgoing.params))
+
+    async def _renew(self, reason: str, reopen: bool) -> None:
+        try:
+            self._failure = TransportError("The handshake was cancelled")
+            await self._connect(reason, reopen)
+            self._failure = self.connection.failure
+        except MCPError as error:
+            self._failure = error
+            self.events.add(Event("disconnected", str(error)))
+        finally:
+            assert self._handshake is not None
+            self._handshake.set()
+            self._handshake = None
+        if self._failure is None:
+            self._connected()
+
+    async def _connect(self, reason: str, reopen: bool) -> None:
+        era = self.options.get("era", "auto")
+        if hasattr(self, "connection") and (not reopen or isinstance(self.target, Given)):
+            return await self._greet(self.greeting.revision.version)
+        await self._open(reason)
+        try:
+            await self._greet(era)
+        except TransportError:
+            died = isinstance(self.target, Stdio) and self.connection.failure is not None
+            if not (died and era == "auto"):
+                raise
+            # Some legacy servers exit on the probe, or on the line after it.
+            await self._open(reason)
+            await self._greet("legacy")
+
+    async def _open(self, reason: str) -> None:
+        if hasattr(self, "connection"):
+            self.connection.end(TransportError(reason))
+            await self.connection.closed.wait()
+        if self.closing.is_set():
+            raise TransportError("The client was closed", may_have_run=False)
+        self.connection = connection = Connection(self)
+        self.nursery.start_soon(connection.run)
+        await connection.opened.wait()
+        if connection.failure is not None and not hasattr(connection, "transport"):
+            raise connection.failure
+
+    async def _greet(self, era: str) -> None:
+        timeout = self.options.get("connect_timeout", CONNECT_TIMEOUT)
+        with self.connection.timers.limit(timeout) as scope:
+            self.greeting = await Handshake(self, self.connection).run(era)
+        if scope.cancelled_caught:
+            raise TransportError(
+                f"The server did not answer within {timeout:g} s (connect_timeout)"
+            )
+
+    def _connected(self) -> None:
+        revision = self.greeting.revision
+        self._meta = Raw(codec.encode(self.meta_for(revision, None))) if revision.modern else None
+        self.cache.clear()
+        self.is_ready = True
+        self.events.add(Event("connected", f"Speaking revision {revision.version}"))
+        callbacks = self.options.keys() & {"on_elicit", "on_sample", "roots"} or self._hears_all
+        if callbacks and not revision.modern:
+            self._watching = trio.CancelScope()
+            self.connection.nursery.start_soon(self._watch, self.connection, self._watching)
+
+    def _disconnected(self, reason: str) -> None:
+        self._watching.cancel()
+        if self.is_ready:
+            self.is_ready = False
+            self.events.add(Event("disconnected", reason))
+
+    async def _watch(self, connection: Connection, scope: trio.CancelScope) -> None:
+        # A server need not offer this way. What belongs to a request arrives with it all the same.
+        with scope, suppress(MCPError):
+            await connection.transport.watch(trio.TASK_STATUS_IGNORED)

@@ -1,0 +1,130 @@
+"""Lists and reads: pages, cache hints, and entries that are malformed."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import trio
+from msgspec import Raw
+
+from .. import codec, types
+from ..errors import DecodeError, InvalidParamsError, ProtocolError
+from . import rounds
+from .exchange import Caller, parse_result
+from .link import Link
+
+MAX_PAGES = 10_000
+
+
+class Listing(NamedTuple):
+    method: str
+    result: Any
+    field: str
+    wire_field: str
+    entry: Any
+
+
+LISTINGS = {
+    "tools": Listing("tools/list", types.ListToolsResult, "tools", "tools", types.Tool),
+    "prompts": Listing("prompts/list", types.ListPromptsResult, "prompts", "prompts", types.Prompt),
+    "resources": Listing(
+        "resources/list", types.ListResourcesResult, "resources", "resources", types.Resource
+    ),
+    "resource_templates": Listing(
+        "resources/templates/list",
+        types.ListResourceTemplatesResult,
+        "resource_templates",
+        "resourceTemplates",
+        types.ResourceTemplate,
+    ),
+}
+
+
+async def get_all(link: Link, listing: Listing, max_pages: int, refresh: bool) -> list[Any]:
+    entries: list[Any] = []
+    cursor: str | None = None
+    seen: set[str] = set()
+    for _ in range(max_pages):
+        # A legacy server may say "" for "the end". Then it brings an error or nothing new.
+        may_be_end = cursor == "" and not link.greeting.revision.modern
+        try:
+            page = await get_page(link, listing, cursor, refresh)
+        except InvalidParamsError:
+            if may_be_end:
+                return entries
+            raise
+        found = getattr(page, listing.field)
+        if may_be_end and {*map(codec.encode, found)} <= {*map(codec.encode, entries)}:
+            return entries
+        entries += found
+        if (cursor := page.next_cursor) is None:
+            return entries
+        if cursor in seen:
+            raise ProtocolError(f"{listing.method} repeats the cursor {cursor!r:.100}")
+        seen.add(cursor)
+    raise ProtocolError(f"{listing.method} has more than {max_pages} pages (max_pages)")
+
+
+async def get_page(link: Link, listing: Listing, cursor: str | None, refresh: bool) -> Any:
+    params = {} if cursor is None else {"cursor": cursor}
+    page = await fetch(
+        link, listing.method, params, None, refresh, lambda raw: _parse_page(link, listing, raw)
+    )
+    if isinstance(page, types.ListToolsResult):
+        page.tools = [tool for tool in page.tools if _is_usable(link, tool)]
+        link.cache.learn(page.tools)
+    return page
+
+
+async def fetch(
+    link: Link,
+    method: str,
+    params: types.JSONObject,
+    caller: Caller | None,
+    refresh: bool,
+    parse: Callable[[Raw | bytes], Any],
+) -> Any:
+    """A cacheable result: from the cache while it is fresh, else from the server."""
+    key, epoch = (method, params.get("cursor", params.get("uri"))), link.cache.epoch
+    if not refresh and link.is_ready and (cached := link.cache.get(key)) is not None:
+        await trio.lowlevel.checkpoint()
+        return parse(cached)
+    first = await link.request(method, params, caller)
+    result, final = await rounds.settle(link, method, params, caller, first, parse)
+    # What depended on answers is not for reuse.
+    if final is first and link.cache.epoch == epoch:
+        link.cache.put(key, first, result.ttl_ms)
+    return result
+
+
+def _parse_page(link: Link, listing: Listing, raw: Raw | bytes) -> Any:
+    try:
+        return codec.parse(raw, listing.result)
+    except DecodeError:
+        members = parse_result(raw, dict[str, Raw], listing.method)
+    entries = parse_result(members.get(listing.wire_field, b"null"), list[Raw], listing.method)
+    rest = codec.encode({**members, listing.wire_field: []})
+    page = parse_result(rest, listing.result, listing.method)
+    for entry in entries:
+        try:
+            getattr(page, listing.field).append(codec.parse(entry, listing.entry))
+        except DecodeError as error:
+            link.events.warn(f"Left out {_name_of(entry)} from {listing.method}: {error}")
+    return page
+
+
+def _name_of(entry: Raw) -> str:
+    try:
+        return f"{codec.parse(entry, types.JSONObject)['name']!r:.200}"
+    except (DecodeError, KeyError):
+        return repr(bytes(entry)[:200].decode(errors="replace"))
+
+
+def _is_usable(link: Link, tool: types.Tool) -> bool:
+    try:
+        if tool.input_schema.get("type", "object") != "object":
+            raise ValueError("its input schema is not that of an object")
+        link.connection.transport.check_tool(tool)
+    except ValueError as error:
+        link.events.warn(f"Left out {tool.name!r:.200} from tools/list: {error}")
+        return False
+    return True

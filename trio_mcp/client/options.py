@@ -1,0 +1,54 @@
+"""The settings of a client."""
+
+import os
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Literal, TypedDict, TypeVar
+
+from .. import types
+from .._protocol.revisions import REVISIONS
+from .._stream.wires import Tap
+
+T = TypeVar("T")
+MaybeAsync = T | Awaitable[T]
+RootLike = types.Root | str | os.PathLike[str]
+ElicitAnswer = types.ElicitResult | types.JSONObject | bool | None
+Roots = Iterable[RootLike] | Callable[[], MaybeAsync[Iterable[RootLike]]]
+
+
+class Options(TypedDict, total=False):
+    """Callbacks may be plain or async functions, and may use the client."""
+
+    #: "auto" (the default) asks the server. A revision such as "2025-03-26" offers just that one.
+    era: Literal["auto", "modern", "legacy"] | str
+    #: Answers a question: the form's values, `True` to accept as it is, `None` or `False` to decline.
+    on_elicit: Callable[[types.ElicitRequestParams], MaybeAsync[ElicitAnswer]]
+    on_sample: Callable[
+        [types.CreateMessageRequestParams], MaybeAsync[types.CreateMessageResult | str]
+    ]
+    #: Folders, URIs or `Root`s, or a function that returns them.
+    roots: Roots
+    #: Receives the server's log messages from `log_level` ("info") up.
+    on_log: Callable[[types.LoggingMessageNotificationParams], object]
+    log_level: types.LoggingLevel
+    #: Receives the method and params of each notification that the client has no use for.
+    on_notification: Callable[[str, types.JSONObject], object]
+    #: Sees each message as bytes. It runs in the reader and the writer, so it must be quick.
+    on_wire: Tap
+    info: types.Implementation
+    #: Declared beside those that follow from the callbacks.
+    capabilities: types.ClientCapabilities
+    #: Seconds of silence after which "auto" tries the legacy handshake too (2).
+    probe_timeout: float
+    #: Seconds for the whole handshake, a server's start included (120).
+    connect_timeout: float
+    #: Seconds for which a request may hear nothing (no limit).
+    idle_timeout: float | None
+    #: Bytes in one message from the server (64 MiB).
+    max_message_size: int
+
+
+def check(options: Options) -> None:
+    if unknown := options.keys() - Options.__optional_keys__:
+        raise TypeError(f"Unknown client option: {', '.join(sorted(unknown))}")
+    if (era := options.get("era", "auto")) not in ("auto", "modern", "legacy", *REVISIONS):
+        raise ValueError(f'`era` must be "auto", "modern", "legacy" or a revision, not {era!r}')

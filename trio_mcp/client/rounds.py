@@ -1,0 +1,172 @@
+"""Seeing a request through: input rounds and tasks, until its result is complete."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import trio
+from msgspec import Raw
+
+from .. import codec, types
+from .._concurrency import call_back
+from .._protocol.revisions import ASKING, CANCEL_SUSPENDED
+from ..errors import ProtocolError, RPCError, ToolError
+from ..tools.context import OnProgress
+from .exchange import Caller, parse_result
+from .link import Link
+
+T = TypeVar("T")
+MAX_ROUNDS = 10_000
+_MAX_EMPTY_ROUNDS = 100
+_DEFAULT_POLL_MS = 1000
+
+
+def result_type(result: Raw | bytes, method: str) -> str:
+    return parse_result(result, types.Result, method).result_type or "complete"
+
+
+async def answer_rounds(
+    link: Link, method: str, params: types.JSONObject, caller: Caller | None, result: Raw
+) -> Raw:
+    """Answer and retry for as long as `result` is `input_required`."""
+    empty_rounds = 0
+    for _ in range(MAX_ROUNDS):
+        if result_type(result, method) != "input_required" or method not in ASKING:
+            return result
+        asked = parse_result(result, types.InputRequiredResult, method)
+        state = asked.request_state
+        retry: types.JSONObject = {} if state is None else {"requestState": state}
+        if not (asked.input_requests or retry) or empty_rounds == _MAX_EMPTY_ROUNDS:
+            raise ProtocolError("The server wants input, and does not say what")
+        try:
+            if asked.input_requests:
+                forward_to = caller and caller.forward_to
+                answers = await link.answers.to(asked.input_requests, forward_to)
+                retry["inputResponses"] = answers
+            else:
+                await trio.sleep(min(0.01 * 2**empty_rounds, 1))
+                empty_rounds += 1
+            result = await link.request(method, params | retry, caller)
+        except BaseException:
+            _abandon(link, state)
+            raise
+    raise ProtocolError(f"The server asked for input more than {MAX_ROUNDS} times")
+
+
+def _abandon(link: Link, state: str | None) -> None:
+    if (
+        link.is_ready
+        and state
+        and CANCEL_SUSPENDED in (link.greeting.capabilities.experimental or ())
+    ):
+        # The id is one that no request has, so the notice cannot hit another call.
+        params = {"requestId": next(link.ids), "_meta": {CANCEL_SUSPENDED: state}}
+        link.connection.transport.post(codec.Notification("notifications/cancelled", params))
+
+
+async def settle(
+    link: Link,
+    method: str,
+    params: types.JSONObject,
+    caller: Caller | None,
+    first: Raw,
+    parse: Callable[[Raw | bytes], T],
+) -> tuple[T, Raw | bytes]:
+    """The final result, parsed and as it came. Most are complete at once, and are read once."""
+    try:
+        result = parse(first)
+        kind = (
+            result.get("resultType") if type(result) is dict else getattr(result, "result_type", 0)
+        )
+        if kind is None or kind == "complete":
+            return result, first
+    except ProtocolError:
+        if result_type(first, method) == "complete":
+            raise
+    final = await _complete(link, method, params, caller, first)
+    return parse(final), final
+
+
+async def _complete(
+    link: Link, method: str, params: types.JSONObject, caller: Caller | None, result: Raw
+) -> Raw | bytes:
+    """The final result of a request whose first answer was `result`. Leaving cancels a task."""
+    result = await answer_rounds(link, method, params, caller, result)
+    if (kind := result_type(result, method)) == "complete":
+        return result
+    if kind != "task" or method != "tools/call":
+        raise ProtocolError(f"The result of {method} has the unexpected type {kind!r:.100}")
+    task = parse_result(result, types.Task, method)
+    try:
+        return await follow(link, task.task_id, caller, task)
+    except BaseException as error:
+        if not (isinstance(error, RPCError) and error.from_peer):
+            link.post("tasks/cancel", {"taskId": task.task_id})
+        raise
+
+
+async def get_task(link: Link, id: str, caller: Caller | None) -> types.Task:
+    return parse_result(
+        await link.request("tasks/get", {"taskId": id}, caller), types.Task, "tasks/get"
+    )
+
+
+async def follow(link: Link, id: str, caller: Caller | None, seed: types.Task | None) -> bytes:
+    """Poll a task, and answer its questions, until it has a result."""
+    answered: set[str] = set()
+    message, updates = None, 0
+    task = seed
+    while True:
+        if task is not None and task.status in ("working", "input_required"):
+            interval = _DEFAULT_POLL_MS if task.poll_interval_ms is None else task.poll_interval_ms
+            await trio.sleep(min(max(interval, 1), 3_600_000) / 1000)
+        task = await get_task(link, id, caller)
+        if task.status == "completed":
+            return codec.encode(task.result)
+        if task.status == "cancelled":
+            raise ToolError("The task was cancelled")
+        if task.status == "failed":
+            if task.error is None:
+                raise ProtocolError("The task failed, and the server does not say why")
+            raise RPCError.received(task.error.code, task.error.message, task.error.data)
+        if caller and caller.on_progress and task.status_message not in (None, message):
+            message, updates = task.status_message, updates + 1
+            await call_back(caller.on_progress, updates, None, message)
+        if questions := {k: q for k, q in (task.input_requests or {}).items() if k not in answered}:
+            answers = await link.answers.to(questions, caller and caller.forward_to)
+            await link.request("tasks/update", {"taskId": id, "inputResponses": answers}, caller)
+            answered.update(questions)
+            task = None
+
+
+Finish = Callable[[Raw | bytes, bool], types.CallToolResult]
+
+
+class Task:
+    """A tool call that can be left and come back to, from any client, by its `id`.
+
+    `id` is `None` if the server answered at once.
+    """
+
+    def __init__(self, link: Link, id: str | None, result: Raw | None, finish: Finish) -> None:
+        self.id = id
+        self._link, self._result, self._finish = link, result, finish
+
+    async def status(self) -> types.TaskStatus:
+        await trio.lowlevel.checkpoint()
+        return (
+            "completed" if self.id is None else (await get_task(self._link, self.id, None)).status
+        )
+
+    async def result(
+        self, *, on_progress: OnProgress | None = None, check: bool = True
+    ) -> types.CallToolResult:
+        """Wait for the result, answering questions meanwhile. Leaving does not cancel the task."""
+        await trio.lowlevel.checkpoint()
+        if self.id is None:
+            return self._finish(self._result or b"", check)
+        return self._finish(await follow(self._link, self.id, Caller(on_progress), None), check)
+
+    async def cancel(self) -> None:
+        await trio.lowlevel.checkpoint()
+        if self.id is not None:
+            await self._link.request("tasks/cancel", {"taskId": self.id})

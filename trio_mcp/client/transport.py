@@ -1,0 +1,150 @@
+"""What a client needs of a transport, and the one for a wire that all requests share."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from itertools import islice
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+
+import trio
+
+from .. import codec, types
+from .._concurrency import open_nursery
+from .._protocol.revisions import Revision
+from .._stream.exchange import Exchange
+from .._stream.peer import Peer
+from .._stream.pending import Answer, Outgoing
+from .._stream.wires import Wire
+from ..errors import DecodeError, TransportError
+
+if TYPE_CHECKING:
+    from .connection import Connection
+
+# Requests from a legacy server that may be in flight at once.
+MAX_QUESTIONS = 10_000
+
+
+class SessionLost(TransportError):
+    """The server no longer knows the session. After a new handshake the request can be sent."""
+
+
+class Transport(Protocol):
+    @property
+    def session_id(self) -> str | None: ...
+
+    async def request(self, outgoing: Outgoing) -> Answer:
+        """Carry one exchange. If the caller is cancelled, tell the server without delaying it."""
+
+    async def notify(self, notification: codec.Notification) -> None:
+        """Send a notification, so that it comes before any later request."""
+
+    def post(self, message: codec.Request | codec.Notification) -> None:
+        """Send a message even if the connection is about to close, and ignore any answer."""
+
+    async def watch(self, task_status: trio.TaskStatus[None]) -> None:
+        """Until cancelled, keep open the way for what a legacy server sends of its own accord."""
+
+    def check_tool(self, tool: types.Tool) -> None:
+        """Raise `ValueError` for a tool that cannot be called over this transport."""
+
+
+@runtime_checkable
+class Opener(Protocol):
+    """A target that can be connected to again and again."""
+
+    def open(self, connection: Connection) -> AbstractAsyncContextManager[Transport]: ...
+
+
+class WireTransport:
+    session_id = None
+
+    def __init__(self, wire: Wire, connection: Connection) -> None:
+        self._connection = connection
+        size, tap = connection.max_message_size, connection.tap
+        self.peer = Peer(wire, self, max_size=size, max_calls=MAX_QUESTIONS, tap=tap)
+        self.request = self.peer.request
+
+    async def notify(self, notification: codec.Notification) -> None:
+        await self.peer.outbox.wait_for_room()
+        self.post(notification)
+        await trio.lowlevel.checkpoint()
+
+    def post(self, message: codec.Request | codec.Notification) -> None:
+        self.peer.outbox.post(codec.encode(message))
+
+    async def watch(self, task_status: trio.TaskStatus[None]) -> None:
+        task_status.started()
+        await trio.sleep_forever()
+
+    def check_tool(self, tool: types.Tool) -> None:
+        pass
+
+    @property
+    def revision(self) -> Revision | None:
+        return self._connection.revision
+
+    async def handle(self, exchange: Exchange) -> Any:
+        return await self._connection.answer(exchange.request, self._only_request())
+
+    def notified(self, notification: codec.Notification) -> None:
+        if notification.method == "notifications/message":
+            if (outgoing := self._only_request()) and outgoing.on_message:
+                return outgoing.deliver(notification)
+        elif self.peer.pending.route(notification):
+            return
+        self._connection.notified(notification)
+
+    def stray(self, line: bytes, problem: DecodeError | types.Error) -> bool:
+        if isinstance(problem, types.Error):
+            # A legacy server may refuse the probe without naming it.
+            outgoing = self._only_request()
+            if outgoing and outgoing.method == "server/discover":
+                self.peer.pending.finish(outgoing.id, codec.ErrorResponse(None, problem))
+            else:
+                self._connection.warn(f"The server reports an error: {problem.message!r:.300}")
+            return False
+        text = line[:300].decode(errors="replace")
+        if problem.id is None and b'"jsonrpc"' not in line[:300]:
+            self._connection.warn(f"Skipped a line; the server logs to stdout: {text!r}")
+        else:
+            self._connection.warn(f"Skipped a message. {problem}: {text!r}")
+        return problem.id is not None
+
+    def _only_request(self) -> Outgoing | None:
+        """Logs and legacy questions name no request, so their owner is known only if it is alone."""
+        waiting = self.peer.pending.waiting.values()
+        calls = list(islice((o for o in waiting if o.method != "subscriptions/listen"), 2))
+        return calls[0] if len(calls) == 1 else None
+
+
+async def _closed_by_peer() -> TransportError:
+    return TransportError("The server closed the connection")
+
+
+@asynccontextmanager
+async def open_wire(
+    wire: Wire,
+    connection: Connection,
+    explain: Callable[[], Awaitable[TransportError]] = _closed_by_peer,
+) -> AsyncIterator[WireTransport]:
+    """Run a wire. When it ends, `explain` says why. On exit, what is queued is still written."""
+    transport = WireTransport(wire, connection)
+
+    async def report() -> None:
+        if connection.failure is None:
+            connection.end(await explain())
+
+    async def run() -> None:
+        await transport.peer.run(lambda: nursery.start_soon(report), grace=0, paced=False)
+
+    async with open_nursery() as nursery:
+        nursery.start_soon(run)
+        try:
+            yield transport
+        except BaseException as error:
+            connection.broke(error)
+            raise
+        finally:
+            transport.peer.fail(connection.failure or TransportError("The connection closed"))
+            transport.peer.stop()

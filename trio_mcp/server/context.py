@@ -1,0 +1,172 @@
+"""The `Context` of a request that came over a wire."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Protocol, get_args
+
+import msgspec
+import trio
+
+from .. import codec, types
+from .._protocol import revisions
+from .._protocol.revisions import Revision
+from .._stream.exchange import Exchange
+from ..errors import CapabilityError, DecodeError, ProtocolError, RPCError
+from ..tools.context import Context
+from ..tools.questions import Question
+
+if TYPE_CHECKING:
+    from .calls import Call
+    from .session import Session
+
+_SEVERITY = {level: n for n, level in enumerate(get_args(types.LoggingLevel))}
+_field = msgspec.field
+
+
+class Meta(msgspec.Struct, gc=False):
+    version: str | None = _field(default=None, name=revisions.PROTOCOL_VERSION)
+    client_info: types.Implementation | None = _field(default=None, name=revisions.CLIENT_INFO)
+    capabilities: types.ClientCapabilities | None = _field(
+        default=None, name=revisions.CLIENT_CAPABILITIES
+    )
+    log_level: types.LoggingLevel | None = _field(default=None, name=revisions.LOG_LEVEL)
+    progress_token: types.ProgressToken | None = _field(default=None, name="progressToken")
+
+
+class Head(msgspec.Struct, gc=False, rename="camel"):
+    """The params that any request may have."""
+
+    meta: Meta | None = _field(default=None, name="_meta")
+
+
+class Invocation(Head):
+    """The params of a tool call, a prompt or a read. The arguments are left for their function."""
+
+    name: str | None = None
+    uri: str | None = None
+    arguments: msgspec.Raw = msgspec.Raw(b"{}")
+    input_responses: types.InputResponses | None = None
+    request_state: str | None = None
+
+
+class Asker(Protocol):
+    """How a modern call gets its answers."""
+
+    async def ask(self, requests: types.InputRequests) -> types.InputResponses: ...
+
+
+class RequestContext(Context):
+    asker: Asker | None = None
+    call: Call | None = None
+    _progress = -math.inf
+    _keys: Counter[str] | None = None
+
+    def __init__(
+        self, session: Session, exchange: Exchange, revision: Revision, head: Any, meta: Meta
+    ) -> None:
+        self.session = session
+        self.exchange = exchange
+        self.revision = revision
+        self.head = head
+        self.meta = meta
+        self.method = exchange.request.method
+
+    def attach(self, retry: RequestContext) -> None:
+        """Carry on under a later request, with its credentials and its progress token."""
+        self.session, self.exchange, self.meta = retry.session, retry.exchange, retry.meta
+        self._progress = -math.inf
+
+    # Computed on demand, since most calls look at none of them.
+    state = property(lambda self: self.session.runtime.state)  # type: ignore[assignment]
+    user = property(lambda self: self.exchange.user)  # type: ignore[assignment]
+    headers = property(lambda self: self.exchange.headers)  # type: ignore[assignment]
+    request_id = property(lambda self: self.exchange.request.id)  # type: ignore[assignment]
+    protocol_version = property(lambda self: self.revision.version)  # type: ignore[assignment]
+    client_info = property(lambda self: self._client.client_info)  # type: ignore[assignment]
+    client_capabilities = property(lambda self: self._client.capabilities)  # type: ignore[assignment]
+
+    @property
+    def name(self) -> str | None:  # type: ignore[override]
+        return getattr(self.head, "uri" if self.method == "resources/read" else "name", None)
+
+    @property
+    def params(self) -> types.JSONObject:
+        return codec.parse(self.exchange.request.params, types.JSONObject)
+
+    @property
+    def owner(self) -> str | None:
+        """Whom state that outlives this request is bound to."""
+        return self.user and self.user.key  # type: ignore[no-any-return]
+
+    @property
+    def log_level(self) -> types.LoggingLevel | None:
+        return self._client.log_level
+
+    @property
+    def wants_progress(self) -> bool:
+        return self.meta.progress_token is not None or (self.call is not None and self.call.is_task)
+
+    @property
+    def _client(self) -> Meta | Session:
+        """A modern client describes itself in each request, a legacy one once."""
+        return self.meta if self.revision.modern else self.session
+
+    async def progress(
+        self, progress: float, total: float | None = None, message: str | None = None
+    ) -> None:
+        token = self.meta.progress_token
+        if self.call is not None and self.call.is_task:
+            self.call.report(message or (f"{progress:g}" + (f" of {total:g}" if total else "")))
+        elif token is not None and self._progress < progress < math.inf:
+            self._progress = progress
+            total = total if total is None or math.isfinite(total) else None
+            params = types.ProgressNotificationParams(token, progress, total, message)
+            return await self.notify("notifications/progress", params)
+        await trio.lowlevel.checkpoint()
+
+    async def log(self, level: types.LoggingLevel, data: Any, logger: str | None = None) -> None:
+        if level not in _SEVERITY:
+            raise ValueError(f"{level!r} is not a log level: use one of {', '.join(_SEVERITY)}")
+        if (wanted := self.log_level) is None or _SEVERITY[level] < _SEVERITY[wanted]:
+            return await trio.lowlevel.checkpoint()
+        params = types.LoggingMessageNotificationParams(level, data, logger)
+        await self.notify("notifications/message", params)
+
+    async def notify(self, method: str, params: Any) -> None:
+        """Send a notification on the current exchange. Nothing follows its response."""
+        if self.exchange.answered or (self.call is not None and not self.call.attended):
+            return await trio.lowlevel.checkpoint()
+        await self.exchange.send(codec.encode(codec.Notification(method, params)))
+
+    async def detach(self) -> None:
+        if self.call is not None and not self.call.is_task and self.supports("tasks"):
+            await self.session.runtime.tasks.adopt(self.call)
+        await trio.lowlevel.checkpoint()
+
+    async def _answers(self, questions: Sequence[Question[Any]]) -> list[types.JSONObject]:
+        requests = [self.revision.question(question.request) for question in questions]
+        if not self.revision.modern:
+            return [await self._request(request) for request in requests]
+        if self.asker is None:
+            raise CapabilityError("Only a tool, a prompt or a resource can ask the client")
+        keys = [self._unique(question.key or "question") for question in questions]
+        answers = await self.asker.ask(dict(zip(keys, requests, strict=True)))
+        return [answers[key] for key in keys]
+
+    async def _request(self, request: types.InputRequest) -> types.JSONObject:
+        response = await self.exchange.ask(request.method, request.params)
+        if isinstance(response, codec.ErrorResponse):
+            raise RPCError.received(response.error.code, response.error.message)
+        try:
+            return codec.parse(response.result, types.JSONObject)
+        except DecodeError as error:
+            raise ProtocolError(f"The answer to {request.method} is malformed: {error}") from None
+
+    def _unique(self, key: str) -> str:
+        """A key is never used twice in a call, so that an old answer cannot meet a new question."""
+        self._keys = keys = self._keys or Counter()
+        keys[key] += 1
+        return key if keys[key] == 1 else f"{key}#{keys[key]}"

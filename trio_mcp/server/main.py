@@ -1,0 +1,43 @@
+"""A server as a whole program."""
+
+import signal
+import sys
+import threading
+from functools import partial
+from typing import Any
+
+import trio
+
+from .._concurrency import open_nursery
+from .server import Server
+from .stdio import serve_stdio
+
+
+def run(server: Server, port: int | None, http_options: dict[str, Any]) -> None:
+    if port is None and http_options:
+        raise TypeError(f"{', '.join(http_options)} only applies to HTTP: pass `port` too")
+    trio.run(_serve_until_signalled, server, port, http_options)
+
+
+async def _serve_until_signalled(
+    server: Server, port: int | None, http_options: dict[str, Any]
+) -> None:
+    async with open_nursery() as nursery:
+        if threading.current_thread() is threading.main_thread():
+            await nursery.start(_cancel_on_signal, nursery.cancel_scope)
+        if port is None:
+            await serve_stdio(server)
+            nursery.cancel_scope.cancel()
+        else:
+            from .http import serve_http
+
+            url = await nursery.start(partial(serve_http, server, port=port, **http_options))
+            print(f"Serving {server.info.name} at {url}", file=sys.stderr, flush=True)
+
+
+async def _cancel_on_signal(scope: trio.CancelScope, task_status: trio.TaskStatus[None]) -> None:
+    """The first signal starts an orderly end. A second one has its usual effect."""
+    with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+        task_status.started()
+        await anext(signals)
+    scope.cancel()

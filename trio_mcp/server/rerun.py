@@ -1,0 +1,102 @@
+"""Asking without keeping anything: the body starts again each round, with the earlier answers."""
+
+import os
+import time
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from collections.abc import Sequence
+from functools import cached_property
+from hashlib import sha256
+from typing import Any
+
+import msgspec
+import trio
+
+from .. import codec, types
+from ..errors import InvalidParamsError
+from .calls import Body, fingerprint
+from .context import RequestContext
+
+_MIN_KEY_LENGTH = 32
+
+
+class _State(msgspec.Struct, array_like=True):
+    request: str
+    expires: float
+    # By key: the digest of the question, and its answer if it has one yet.
+    asked: dict[str, tuple[str, types.JSONObject | None]]
+
+
+class Reruns:
+    """The first key seals, and any of them opens. Without keys, only this process can."""
+
+    def __init__(self, keys: Sequence[str | bytes], ttl: float) -> None:
+        keys = [keys] if isinstance(keys, str | bytes) else keys
+        if any(len(key) < _MIN_KEY_LENGTH for key in keys):
+            raise ValueError(f"Each of `state_keys` needs at least {_MIN_KEY_LENGTH} characters")
+        self._keys = [key.encode() if isinstance(key, str) else key for key in keys]
+        self._ttl = ttl
+
+    async def run(self, ctx: RequestContext, body: Body) -> Any:
+        request, given = fingerprint(ctx), ctx.head.input_responses or {}
+        if (sealed := ctx.head.request_state) is None:
+            replay = _Replay({key: (None, answer) for key, answer in given.items()})
+        else:
+            asked = self._open(sealed, request).asked.items()
+            replay = _Replay(
+                {k: (d, given.get(k) if old is None else old) for k, (d, old) in asked}
+            )
+        ctx.asker = replay
+        with replay.scope:
+            result = await body()
+        if not replay.missing:
+            return result
+        state = codec.encode(_State(request, time.time() + self._ttl, replay.asked))
+        return types.InputRequiredResult(replay.missing, self._fernet.encrypt(state).decode())
+
+    def _open(self, sealed: str, request: str) -> _State:
+        from cryptography.fernet import InvalidToken
+
+        try:
+            token = sealed.encode()
+            state = codec.parse(self._fernet.decrypt(token), _State)
+            # Base64 decoding skips stray characters, which would let an altered state pass.
+            is_intact = urlsafe_b64encode(urlsafe_b64decode(token)) == token
+        except InvalidToken:
+            raise InvalidParamsError(
+                "The requestState was altered, or sealed by a server with other `state_keys`"
+            ) from None
+        if not is_intact or state.request != request or state.expires < time.time():
+            raise InvalidParamsError("The requestState has expired, or is not this request's")
+        return state
+
+    @cached_property
+    def _fernet(self) -> Any:
+        from cryptography.fernet import Fernet, MultiFernet
+
+        keys = self._keys or [os.urandom(32)]
+        return MultiFernet([Fernet(urlsafe_b64encode(sha256(key).digest())) for key in keys])
+
+
+class _Replay:
+    def __init__(self, known: dict[str, tuple[str | None, types.JSONObject | None]]) -> None:
+        self._known = known
+        self.scope = trio.CancelScope()
+        self.asked: dict[str, tuple[str, types.JSONObject | None]] = {}
+        self.missing: types.InputRequests = {}
+
+    async def ask(self, requests: types.InputRequests) -> types.InputResponses:
+        answers = {}
+        for key, request in requests.items():
+            digest = sha256(codec.encode(request)).hexdigest()[:32]
+            # An answer counts only for the very question that it was given to.
+            answered, answer = self._known.get(key, (None, None))
+            if answer is None or answered not in (None, digest):
+                self.missing[key] = request
+            else:
+                answers[key] = answer
+            self.asked[key] = (digest, answers.get(key))
+        if len(answers) < len(requests):
+            # The body could swallow an exception, but not a cancellation.
+            self.scope.cancel()
+            await trio.sleep_forever()
+        return answers

@@ -1,0 +1,112 @@
+"""Resources and resource templates."""
+
+from base64 import b64encode
+from collections.abc import Callable
+from typing import Any, Literal, TypedDict, Unpack
+
+from .. import codec, types
+from .._protocol.uri_template import UriTemplate
+from ..tools.context import Context
+from ..tools.function import Function
+
+
+class ResourceOptions(TypedDict, total=False):
+    name: str
+    title: str
+    description: str
+    mime_type: str
+    icons: list[types.Icon]
+    annotations: types.Annotations
+    meta: types.JSONObject
+    #: Seconds for which a client may reuse what it read, and whether users may share that.
+    cache_ttl: float
+    cache_scope: Literal["public", "private"]
+    #: Let through values such as `../x` and `/etc`, for variables that are not file paths.
+    unsafe_paths: bool
+    rerun: bool
+
+
+class Resource:
+    def __init__(
+        self, uri: str, function: Callable[..., Any], **options: Unpack[ResourceOptions]
+    ) -> None:
+        self.template = UriTemplate(uri)
+        self.function = Function(function)
+        self.signature = self.function.signature()
+        self.rerun = options.pop("rerun", False)
+        self.unsafe_paths = options.pop("unsafe_paths", False)
+        self._ttl_ms = round(options.pop("cache_ttl", 0) * 1000)
+        self._cache_scope = options.pop("cache_scope", None)
+        variables = {*self.template.required, *self.template.optional}
+        needed = set(self.signature.schema.get("required", ())) - set(self.template.required)
+        if odd := needed | (variables - self.signature.schema["properties"].keys()):
+            raise TypeError(f"{uri} and {self.function.name} disagree on {', '.join(sorted(odd))}")
+        fields: dict[str, Any] = {
+            "name": self.function.name,
+            "description": self.function.description,
+            **options,
+        }
+        self.definition = (types.ResourceTemplate if variables else types.Resource)(uri, **fields)
+
+    async def read(
+        self, uri: str, arguments: types.JSONObject, ctx: Context
+    ) -> types.ReadResourceResult | None:
+        """`None` if there is no such resource, which the function says by returning just that."""
+        try:
+            value = await self.function.call(arguments, ctx)
+        except FileNotFoundError:
+            return None
+        if value is None or isinstance(value, types.ReadResourceResult):
+            return value
+        several = isinstance(value, list) and value and isinstance(value[0], types.ResourceContents)
+        contents = [self._contents(uri, item) for item in (value if several else [value])]
+        return types.ReadResourceResult(
+            contents, ttl_ms=self._ttl_ms, cache_scope=self._cache_scope
+        )
+
+    def _contents(self, uri: str, value: Any) -> types.ResourceContents:
+        mime_type = self.definition.mime_type
+        if isinstance(value, types.ResourceContents):
+            return value
+        if isinstance(value, bytes | bytearray):
+            blob = b64encode(value).decode()
+            return types.ResourceContents(uri, None, blob, mime_type or "application/octet-stream")
+        if isinstance(value, str):
+            return types.ResourceContents(uri, value, None, mime_type or "text/plain")
+        text = codec.encode(value).decode()
+        return types.ResourceContents(uri, text, None, mime_type or "application/json")
+
+
+class Resources:
+    """Finds a URI's resource without trying each template: the longest literal start wins."""
+
+    def __init__(self) -> None:
+        self.fixed: dict[str, Resource] = {}
+        self.templates: dict[str, Resource] = {}
+        self._by_prefix: dict[str, list[Resource]] = {}
+        self._lengths: list[int] = []
+
+    def add(self, uri: str, resource: Resource) -> None:
+        if uri in self.fixed or uri in self.templates:
+            raise ValueError(f"There is already a resource {uri}")
+        if isinstance(resource.definition, types.Resource):
+            self.fixed[uri] = resource
+            return
+        self.templates[uri] = resource
+        prefix = resource.template.prefix
+        self._by_prefix.setdefault(prefix, []).append(resource)
+        self._lengths = sorted({*self._lengths, len(prefix)}, reverse=True)
+
+    def remove(self, uri: str) -> None:
+        if self.fixed.pop(uri, None) is None:
+            resource = self.templates.pop(uri)
+            self._by_prefix[resource.template.prefix].remove(resource)
+
+    def find(self, uri: str) -> tuple[Resource, dict[str, str]] | None:
+        if resource := self.fixed.get(uri):
+            return resource, {}
+        for length in self._lengths:
+            for resource in self._by_prefix.get(uri[:length], ()):
+                if (values := resource.template.match(uri)) is not None:
+                    return resource, values
+        return None

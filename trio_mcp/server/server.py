@@ -1,0 +1,218 @@
+"""`Server`: what is on offer, and the settings that it is served with."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, overload
+
+import msgspec
+
+from .. import codec, types
+from .._protocol.changes import Change, ChangeKind
+from .._protocol.revisions import SERVER_INFO
+from ..tools.context import Context
+from ..tools.function import Function
+from ..tools.tool import Tool, ToolOptions
+from ..tools.toolbox import Toolbox
+from . import methods
+from .limits import Limits
+from .prompts import Prompt, PromptOptions
+from .rerun import Reruns
+from .resources import Resource, ResourceOptions, Resources
+from .runtime import Runtime, running
+from .store import MemoryStore, Store
+
+if TYPE_CHECKING:
+    from ..auth import Verifier
+    from ..auth.user import User
+
+F = TypeVar("F", bound=Callable[..., Any])
+CallNext = Callable[[Context], Awaitable[Any]]
+Middleware = Callable[[Context, CallNext], Awaitable[Any]]
+
+
+class Server:
+    """An MCP server for clients of either era.
+
+    `lifespan(server)` is an async context manager whose value becomes `ctx.state`. Each of
+    `middleware` is `async def f(ctx, call_next)`, the first outermost, around every request.
+    `tools` publishes a toolbox, without the tools that need approval unless `publish_gated`.
+    Lists come whole unless `page_size` is set, and clients may reuse them for `cache_ttl` seconds.
+    `state_keys` seal the state of `rerun` functions, and `store` is what several workers share.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        version: str = "0",
+        *,
+        instructions: str | None = None,
+        title: str | None = None,
+        tools: Toolbox | None = None,
+        publish_gated: bool = False,
+        lifespan: Callable[[Server], AbstractAsyncContextManager[Any]] | None = None,
+        middleware: Sequence[Middleware] = (),
+        auth: Verifier | None = None,
+        page_size: int | None = None,
+        cache_ttl: float = 0,
+        cache_scope: Literal["public", "private"] = "private",
+        state_keys: Sequence[str | bytes] = (),
+        store: Store | None = None,
+        limits: Limits | None = None,
+    ) -> None:
+        if page_size is not None and page_size < 1:
+            raise ValueError("`page_size` must be at least 1")
+        self.info = types.Implementation(name, version, title)
+        self.instructions = instructions
+        self.tools = Toolbox() if tools is None else tools
+        self.prompts: dict[str, Prompt] = {}
+        self.resources = Resources()
+        self.methods = dict(methods.ALWAYS)
+        self.publish_gated = publish_gated
+        self.lifespan = lifespan
+        self.auth = auth
+        self.page_size = page_size
+        self.cache_hints: dict[str, Any] = {
+            "ttl_ms": round(cache_ttl * 1000),
+            "cache_scope": cache_scope,
+        }
+        self.limits = limits or Limits()
+        self.store = store or MemoryStore()
+        self.reruns = Reruns(state_keys, self.limits.suspend_ttl)
+        self.runtimes: list[Runtime] = []
+        self.result_meta = {SERVER_INFO: msgspec.Raw(codec.encode(self.info))}
+        self.dispatch: Callable[[Any], Awaitable[Any]] = methods.route
+        for layer in reversed(middleware):
+            self.dispatch = partial(_through, layer, self.dispatch)
+        self.tools.watchers.append(partial(self.list_changed, "tools"))
+        if tools is not None:
+            self.list_changed("tools")
+
+    def __repr__(self) -> str:
+        return f"<Server {self.info.name!r}>"
+
+    @overload
+    def tool(self, function: F, /, **options: Unpack[ToolOptions]) -> F: ...
+    @overload
+    def tool(self, /, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
+    def tool(self, function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
+        """Publish a function as a tool. A plain `def` runs in a worker thread."""
+        return _decorator(function, lambda f: self.tools.add(f, **options))
+
+    @overload
+    def prompt(self, function: F, /, **options: Unpack[PromptOptions]) -> F: ...
+    @overload
+    def prompt(self, /, **options: Unpack[PromptOptions]) -> Callable[[F], F]: ...
+    def prompt(self, function: Any = None, /, **options: Unpack[PromptOptions]) -> Any:
+        """Publish a function that returns text, content blocks or `PromptMessage`s."""
+
+        def add(function: Callable[..., Any]) -> None:
+            prompt = Prompt(function, **options)
+            if self.prompts.setdefault(prompt.definition.name, prompt) is not prompt:
+                raise ValueError(f"There is already a prompt named {prompt.definition.name!r}")
+            self.list_changed("prompts")
+
+        return _decorator(function, add)
+
+    def resource(self, uri: str, /, **options: Unpack[ResourceOptions]) -> Callable[[F], F]:
+        """Publish a function at a URI or URI template. Returning `None` means "not found"."""
+        if not isinstance(uri, str):
+            raise TypeError('A resource needs its URI: @server.resource("notes://{name}")')
+
+        def add(function: Callable[..., Any]) -> None:
+            self.resources.add(uri, Resource(uri, function, **options))
+            self.list_changed("resources")
+
+        return _decorator(None, add)  # type: ignore[no-any-return]
+
+    def completion(self, function: F, /) -> F:
+        """Set the function that takes `CompleteRequestParams` and returns suggestions."""
+        if len((wrapped := Function(function)).parameters) != 1:
+            raise TypeError("A completion function takes one CompleteRequestParams")
+        self.methods["completion/complete"] = partial(methods.complete, wrapped)
+        return function
+
+    def method(self, name: str, /) -> Callable[[F], F]:
+        """Serve a method of your own, or replace one of ours. Params are passed by name."""
+
+        def add(function: Callable[..., Any]) -> None:
+            wrapped = Function(function)
+            signature = wrapped.signature(ignore_unknown=True)
+            self.methods[name] = partial(methods.custom, wrapped, signature)
+
+        return _decorator(None, add)  # type: ignore[no-any-return]
+
+    def remove_prompt(self, name: str) -> None:
+        del self.prompts[name]
+        self.list_changed("prompts")
+
+    def remove_resource(self, uri: str) -> None:
+        self.resources.remove(uri)
+        self.list_changed("resources")
+
+    def list_changed(self, kind: Literal["tools", "prompts", "resources"]) -> None:
+        """Tell listeners that a list changed. Adding and removing do this by themselves."""
+        self.methods = methods.BY_CAPABILITY[kind] | self.methods
+        self._publish(kind, None)
+
+    def resource_updated(self, uri: str) -> None:
+        """Tell the resource's listeners, in both eras. It never waits, and works in any thread."""
+        self._publish("resource", uri)
+
+    def _publish(self, kind: ChangeKind, uri: str | None) -> None:
+        for runtime in tuple(self.runtimes):
+            runtime.publish(Change(kind, uri))
+
+    @property
+    def capabilities(self) -> types.ServerCapabilities:
+        has = self.methods.__contains__
+        changing = types.ListCapability(list_changed=True)
+        return types.ServerCapabilities(
+            tools=changing if has("tools/call") else None,
+            prompts=changing if has("prompts/get") else None,
+            resources=types.ResourcesCapability(True, True) if has("resources/read") else None,
+            completions={} if has("completion/complete") else None,
+            logging={},
+        )
+
+    def shows(self, tool: Tool, user: User | None) -> bool:
+        """Whether a caller may see and run a tool. Whoever starts a stdio server has all scopes."""
+        if tool.needs_approval and not self.publish_gated:
+            return False
+        return user is None or tool.scopes <= user.scopes
+
+    def required_scopes(self, method: str, name: str | None) -> frozenset[str]:
+        tool = self.tools.get(name or "") if method == "tools/call" else None
+        return tool.scopes if tool and self.shows(tool, None) else frozenset()
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[Server]:
+        """Run the lifespan, and hold the calls that outlive a request, for all who serve meanwhile.
+
+        Every `serve_*` enters this by itself. Enter it yourself to share one lifespan between
+        several, or around an application that mounts `asgi_app`.
+        """
+        async with running(self, is_shared=True):
+            yield self
+
+    def run(self, *, port: int | None = None, **http_options: Any) -> None:
+        """Serve stdio, or HTTP on `port`, until the input ends, Ctrl-C or SIGTERM."""
+        from .main import run
+
+        run(self, port, http_options)
+
+
+def _decorator(function: Any, add: Callable[[Any], object]) -> Any:
+    def decorate(function: F) -> F:
+        if not callable(function):
+            raise TypeError(f"Expected a function, not {function!r}: options go by keyword")
+        add(function)
+        return function
+
+    return decorate if function is None else decorate(function)
+
+
+async def _through(layer: Middleware, inner: CallNext, ctx: Context) -> Any:
+    return await layer(ctx, inner)

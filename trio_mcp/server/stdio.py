@@ -1,0 +1,109 @@
+"""Serving one client over stdio, or over any stream or channel."""
+
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import trio
+
+from .. import codec
+from .._concurrency import open_nursery
+from .._stream.exchange import Exchange
+from .._stream.peer import Peer
+from .._stream.pipes import BlockingFile, PipeWire
+from .._stream.wires import StreamWire, Wire, wire_for
+from ..errors import TransportError
+from .runtime import Runtime, running
+from .server import Server
+from .session import Session
+
+
+async def serve_stdio(server: Server, *, portable: bool = False) -> None:
+    """Serve this process's standard streams until the input ends.
+
+    Meanwhile, what the program prints goes to stderr, and its children read nothing from stdin.
+    `portable` uses threads, as Windows, files and terminals do anyway.
+    """
+    with _claim_stdio(server.limits.max_message_size, portable) as wire:
+        async with running(server, is_shared=False) as runtime:
+            await serve_wire(runtime, wire)
+
+
+async def serve_stream(server: Server, stream: trio.abc.Stream | trio.abc.Channel[bytes]) -> None:
+    """Serve one client over a byte stream, or a channel of whole messages, and then close it."""
+    async with stream, running(server, is_shared=False) as runtime:
+        await serve_wire(runtime, wire_for(stream, server.limits.max_message_size))
+
+
+async def serve_wire(runtime: Runtime, wire: Wire, user: Any = None) -> None:
+    limits = runtime.limits
+    session = Session(runtime) if user is None else _SessionAs(runtime, user)
+    peer = Peer(wire, session, max_size=limits.max_message_size, max_calls=limits.max_calls)
+
+    async def send(data: bytes) -> None:
+        await peer.outbox.wait_for_room()
+        peer.outbox.post(data)
+
+    def ended() -> None:
+        session.close()
+        peer.pending.fail(TransportError("The client went away"))
+
+    try:
+        async with open_nursery() as nursery:
+            nursery.start_soon(session.send_changes, send)
+            await peer.run(ended, grace=limits.grace, paced=True)
+    finally:
+        session.close()
+
+
+class _SessionAs(Session):
+    """A connection whose user is settled, as in a test."""
+
+    def __init__(self, runtime: Runtime, user: Any) -> None:
+        super().__init__(runtime)
+        self._user = user
+
+    async def handle(self, exchange: Exchange) -> Any:
+        exchange.user = self._user
+        return await super().handle(exchange)
+
+    def notified(self, notification: codec.Notification, user: Any = None) -> None:
+        super().notified(notification, self._user)
+
+
+@contextmanager
+def _claim_stdio(limit: int, portable: bool) -> Iterator[Wire]:
+    """Move the protocol to descriptors of its own, out of reach of `print` and of children."""
+    source, sink = os.dup(0), os.dup(1)
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+    sys.stdout.flush()
+    printed_to, sys.stdout = sys.stdout, sys.stderr
+    # A terminal is shared with the shell, so it must stay blocking. A file cannot be polled.
+    direct = not portable and sys.platform != "win32" and _is_pipe(source) and _is_pipe(sink)
+    modes = {fd: os.get_blocking(fd) for fd in (source, sink)} if direct else {}
+    try:
+        for fd in modes:
+            os.set_blocking(fd, False)
+        if direct:
+            yield PipeWire(source, sink, limit)
+        else:
+            yield StreamWire(BlockingFile(source), BlockingFile(sink), limit)
+    finally:
+        sys.stdout = printed_to
+        sys.stdout.flush()
+        os.dup2(source, 0)
+        os.dup2(sink, 1)
+        # A thread may still be blocked on the others, and closing one would wait for it.
+        for fd, blocking in modes.items():
+            os.set_blocking(fd, blocking)
+            os.close(fd)
+
+
+def _is_pipe(fd: int) -> bool:
+    mode = os.fstat(fd).st_mode
+    return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)

@@ -1,0 +1,1 @@
+"""Tools, wherever they run. This layer knows clients and servers only by what it calls on them."""

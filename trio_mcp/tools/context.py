@@ -1,0 +1,109 @@
+"""What a running call can know and do."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+import trio
+
+from .. import types
+from .._concurrency import call_back
+from .._protocol import capabilities
+from .questions import Elicit, ElicitURL, Question, Roots, Sample
+
+if TYPE_CHECKING:
+    from ..auth.user import User
+
+T = TypeVar("T")
+OnProgress = Callable[[float, float | None, str | None], object]
+
+
+class Context:
+    """A function receives this through a parameter annotated `Context`; middleware does too.
+
+    The class itself serves a call made straight on a `Toolbox`, which has no client to ask.
+    """
+
+    method: str = "tools/call"
+    #: The tool's or prompt's name, or the resource's URI.
+    name: str | None = None
+    #: What the server's lifespan yielded.
+    state: Any = None
+    #: Who sent the current request, if the server has `auth`.
+    user: User | None = None
+    #: The current request's HTTP headers, by lower-case name.
+    headers: Mapping[str, str] = MappingProxyType({})
+    request_id: types.RequestId | None = None
+    protocol_version: str | None = None
+    client_info: types.Implementation | None = None
+    client_capabilities = types.ClientCapabilities()
+
+    def __init__(self, on_progress: OnProgress | None = None) -> None:
+        self._on_progress = on_progress
+
+    @property
+    def params(self) -> types.JSONObject:
+        """A copy of the current request's params."""
+        return {}
+
+    @property
+    def wants_progress(self) -> bool:
+        return self._on_progress is not None
+
+    def supports(self, capability: str) -> bool:
+        """Whether the client has a capability, such as "sampling" or "elicitation.url"."""
+        return capabilities.has(self.client_capabilities, capability)
+
+    async def progress(
+        self, progress: float, total: float | None = None, message: str | None = None
+    ) -> None:
+        """Report progress, if the caller asked for it. A value that does not rise is dropped."""
+        await trio.lowlevel.checkpoint()
+        if self._on_progress is not None:
+            await call_back(self._on_progress, progress, total, message)
+
+    async def log(self, level: types.LoggingLevel, data: Any, logger: str | None = None) -> None:
+        """Send a log message, if the client asked for this level."""
+        await trio.lowlevel.checkpoint()
+
+    async def detach(self) -> None:
+        """Go on as a task from here, if the client supports tasks."""
+        await trio.lowlevel.checkpoint()
+
+    @overload
+    async def elicit(self, message: str, kind: type[T], *, key: str | None = None) -> T | None: ...
+    @overload
+    async def elicit(self, message: str, kind: Any, *, key: str | None = None) -> Any: ...
+    async def elicit(self, message: str, kind: Any, *, key: str | None = None) -> Any:
+        """Ask the user for a value of `kind`. `None` means that they declined or cancelled."""
+        return (await self.ask(Elicit(message, kind, key=key)))[0]
+
+    async def elicit_url(self, message: str, url: str, *, key: str | None = None) -> bool:
+        """Ask the user to visit `url`, and say whether they agreed."""
+        return bool((await self.ask(ElicitURL(message, url, key=key)))[0])
+
+    async def sample(
+        self, prompt: str | Sequence[types.SamplingMessage], **options: Any
+    ) -> types.CreateMessageResult:
+        """Ask the client's model. The options are those of `Sample`."""
+        return (await self.ask(Sample(prompt, **options)))[0]  # type: ignore[no-any-return]
+
+    async def roots(self, *, key: str | None = None) -> list[types.Root]:
+        """Ask for the folders that the client lets the server work in."""
+        return (await self.ask(Roots(key=key)))[0]  # type: ignore[no-any-return]
+
+    async def ask(self, *questions: Question[Any]) -> list[Any]:
+        """Ask several questions in one round, and return their answers in order.
+
+        Raises `CapabilityError`, before anything is sent, if the client cannot answer one.
+        """
+        await trio.lowlevel.checkpoint()
+        needed = [capabilities.for_question(question.request) for question in questions]
+        capabilities.require(self.client_capabilities, needed)
+        answers = await self._answers(questions)
+        return [question.read(answer) for question, answer in zip(questions, answers, strict=True)]
+
+    async def _answers(self, questions: Sequence[Question[Any]]) -> list[types.JSONObject]:
+        return []

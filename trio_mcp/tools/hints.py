@@ -1,0 +1,78 @@
+"""Type hints as JSON Schema that hosts accept: a plain root, and references only for recursion."""
+
+from collections.abc import Iterator
+from pathlib import PurePath
+from typing import Any
+
+import msgspec
+
+from ..types import JSONObject
+
+_DEFS = "#/$defs/"
+
+
+def schema_for(hint: Any) -> JSONObject:
+    """Raises `TypeError` for a type that has no JSON form."""
+    (root,), components = msgspec.json.schema_components([hint], schema_hook=_schema_of_other)
+    uses = {name: set(_references(schema)) for name, schema in components.items()}
+    recursive = {name for name in uses if _reaches_itself(name, uses)}
+
+    def inline(node: Any) -> Any:
+        if isinstance(node, list):
+            return [inline(item) for item in node]
+        if not isinstance(node, dict):
+            return node
+        if (name := _target(node)) and (node is root or name not in recursive):
+            return inline({**components[name], **{k: v for k, v in node.items() if k != "$ref"}})
+        # msgspec's `discriminator` is OpenAPI's, and points into the definitions that we drop.
+        is_union = isinstance(node.get("anyOf"), list)
+        return {k: inline(v) for k, v in node.items() if not (is_union and k == "discriminator")}
+
+    schema: JSONObject = inline(root)
+    if recursive:
+        schema["$defs"] = {name: inline(components[name]) for name in sorted(recursive)}
+    return schema
+
+
+def decoder_for(hint: Any) -> Any:
+    return msgspec.json.Decoder(hint, dec_hook=_decode_other).decode
+
+
+def _schema_of_other(kind: type) -> JSONObject:
+    if issubclass(kind, PurePath):
+        return {"type": "string"}
+    if kind is object:
+        return {}
+    raise TypeError(
+        f"{kind.__name__} has no JSON form: use a msgspec struct, a dataclass or a TypedDict"
+    )
+
+
+def _decode_other(kind: type, value: Any) -> Any:
+    if not isinstance(value, str):
+        raise TypeError("Expected `str`")
+    return kind(value)
+
+
+def _target(node: JSONObject) -> str | None:
+    ref = node.get("$ref")
+    return ref.removeprefix(_DEFS) if isinstance(ref, str) and ref.startswith(_DEFS) else None
+
+
+def _references(node: Any) -> Iterator[str]:
+    if isinstance(node, dict):
+        if name := _target(node):
+            yield name
+        node = list(node.values())
+    if isinstance(node, list):
+        for item in node:
+            yield from _references(item)
+
+
+def _reaches_itself(name: str, uses: dict[str, set[str]]) -> bool:
+    seen: set[str] = set()
+    frontier = uses[name]
+    while frontier:
+        seen |= frontier
+        frontier = {used for other in frontier for used in uses[other]} - seen
+    return name in seen

@@ -1,0 +1,104 @@
+"""What a function returned, as the result of a tool."""
+
+from typing import Any, get_args
+
+import msgspec
+from msgspec.structs import replace
+
+from .. import codec, types
+from .._lenient import find_non_finite
+from .._protocol.failures import deliberate
+from .._protocol.schema import Schema
+from ..errors import RPCError, ToolError
+from .hints import decoder_for, schema_for
+
+BLOCKS = (*get_args(types.ContentBlock), types.UnknownContent)
+_CONTENT = (*BLOCKS, types.ResourceContents, types.CallToolResult)
+_decode = msgspec.json.Decoder().decode
+
+
+class Output:
+    """A `str` is text, and content blocks are themselves. Other values are also structured."""
+
+    def __init__(self, hint: Any, schema: types.JSONObject | None) -> None:
+        self.schema = schema
+        self._given = None if schema is None else Schema(schema)
+        self._check = None
+        self._wrapped = False
+        # A value of exactly the hinted scalar type needs no further check.
+        self._scalar = hint if hint in (int, bool) and schema is None else None
+        if schema is None and hint not in (Any, str, type(None)) and not _is_content(hint):
+            self._check = decoder_for(hint)
+            self.schema = schema_for(hint)
+            if self.schema.get("type") != "object":
+                # Legacy revisions need an object, and callers should see the same in every era.
+                self._wrapped = True
+                wrapper = msgspec.defstruct("Result", [("result", hint)])
+                self.schema = schema_for(wrapper)
+                del self.schema["title"]
+
+    def result(self, value: Any) -> types.CallToolResult:
+        if type(value) is self._scalar:
+            text = types.TextContent(codec.encode(value).decode())
+            return types.CallToolResult([text], {"result": value})
+        if self.schema is None and (content := _as_content(value)) is not None:
+            return types.CallToolResult(content)
+        result = value if isinstance(value, types.CallToolResult) else self._structured(value)
+        if self._given and not result.is_error:
+            structured = codec.parse(codec.encode(result.structured_content))
+            if problem := self._given.problem(structured):
+                raise ToolError(f"The result does not match the output schema: {problem}")
+        return result
+
+    def _structured(self, value: Any) -> types.CallToolResult:
+        data = codec.encode(value)
+        structured = _decode(data)
+        if (path := find_non_finite(value, data)) is not None:
+            raise ToolError(f"The tool's `result{path}` is not a finite number")
+        if self._check is not None:
+            try:
+                self._check(data)
+            except msgspec.ValidationError as error:
+                raise ToolError(f"The result does not match the output schema: {error}") from None
+        text = structured if isinstance(value, str) else data.decode()
+        if self._wrapped or (self.schema is None and not isinstance(structured, dict)):
+            structured = {"result": structured}
+        return types.CallToolResult([types.TextContent(text)], structured)
+
+
+def failure(message: str) -> types.CallToolResult:
+    return types.CallToolResult([types.TextContent(message)], is_error=True)
+
+
+def failure_from(error: BaseException, name: str) -> types.CallToolResult:
+    """The result for an exception. Raises an `RPCError` that the tool meant for its caller."""
+    cause = deliberate(error, name)
+    if isinstance(cause, RPCError):
+        raise cause
+    if cause is None:
+        return failure(f"{name} failed with an internal error")
+    return replace(cause.result, is_error=True) if cause.result else failure(str(cause))
+
+
+def as_block(value: Any) -> Any:
+    if isinstance(value, types.ResourceContents):
+        return types.EmbeddedResource(value)
+    return types.TextContent(value) if isinstance(value, str) else value
+
+
+def _as_content(value: Any) -> list[Any] | None:
+    blocks = (*BLOCKS, types.ResourceContents)
+    if isinstance(value, (str, *blocks)):
+        return [as_block(value)]
+    if isinstance(value, list | tuple) and any(isinstance(item, blocks) for item in value):
+        return [
+            as_block(item if isinstance(item, (str, *blocks)) else codec.encode(item).decode())
+            for item in value
+        ]
+    return [] if value is None else None
+
+
+def _is_content(hint: Any) -> bool:
+    if isinstance(hint, type) and issubclass(hint, _CONTENT):
+        return True
+    return any(map(_is_content, get_args(hint)))

@@ -1,0 +1,83 @@
+"""Mending the slips that models make in arguments, once validation has refused them as sent."""
+
+from typing import Any
+
+from .. import codec
+from .._protocol.schema import resolve
+from ..errors import DecodeError
+from ..types import JSONObject
+
+_KINDS = {
+    type(None): "null",
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+}
+_MAX_DEPTH = 32
+_MAX_OPTIONS = 256
+
+
+def repair(arguments: Any, schema: JSONObject) -> Any:
+    """Read JSON that came as text, `2.0` as `2`, and `null` for an optional value as absent."""
+    return _repair(arguments, _options([schema], schema), schema, _MAX_DEPTH)
+
+
+def _repair(value: Any, options: list[JSONObject], root: JSONObject, depth: int) -> Any:
+    kinds = _kinds(options)
+    if isinstance(value, str) and kinds and "string" not in kinds:
+        value = _parsed(value, kinds)
+    if isinstance(value, float) and value.is_integer() and "integer" in kinds:
+        return int(value)
+    if not depth or not options:
+        return value
+    if isinstance(value, list):
+        items = _options([s for o in options for s in (o.get("items"), o.get("prefixItems"))], root)
+        return [_repair(item, items, root, depth - 1) for item in value]
+    if not isinstance(value, dict):
+        return value
+    repaired = {}
+    for key, item in value.items():
+        schemas = [o.get("properties", {}).get(key, o.get("additionalProperties")) for o in options]
+        member = _options(schemas, root)
+        refuses_null = (allowed := _kinds(member)) and "null" not in allowed
+        is_optional = not any(key in option.get("required", ()) for option in options)
+        if not (item is None and refuses_null and is_optional):
+            repaired[key] = _repair(item, member, root, depth - 1)
+    return repaired
+
+
+def _parsed(text: str, kinds: set[str]) -> Any:
+    try:
+        value = codec.parse(text.encode())
+    except DecodeError:
+        return text
+    kind = _KINDS[type(value)]
+    is_number = kind in ("integer", "number") and kinds & {"integer", "number"}
+    return value if kind in kinds or is_number else text
+
+
+def _options(schemas: list[Any], root: JSONObject) -> list[JSONObject]:
+    """The given schemas, and those that they offer as alternatives or refer to."""
+    found: list[JSONObject] = []
+    while schemas and len(found) < _MAX_OPTIONS:
+        schema = schemas.pop()
+        if isinstance(schema, list):
+            schemas += schema
+        elif isinstance(schema, dict) and not any(schema is seen for seen in found):
+            found.append(schema)
+            schemas += [schema.get(key) for key in ("anyOf", "oneOf", "allOf")]
+            schemas.append(resolve(root, schema.get("$ref")))
+    return found
+
+
+def _kinds(options: list[JSONObject]) -> set[str]:
+    kinds: set[str] = set()
+    for option in options:
+        declared = option.get("type", [])
+        kinds.update([declared] if isinstance(declared, str) else declared)
+        values = [option["const"]] if "const" in option else option.get("enum", ())
+        kinds.update(_KINDS.get(type(value), "object") for value in values)
+    return kinds

@@ -1,0 +1,255 @@
+"""Local functions and remote tools behind one `call`."""
+
+import logging
+import math
+import random
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import AsyncExitStack, suppress
+from typing import Any, Unpack
+
+import trio
+
+from .. import types
+from .._concurrency import call_back
+from ..errors import (
+    ApprovalError,
+    CapabilityError,
+    HTTPError,
+    InvalidParamsError,
+    MCPError,
+    ToolError,
+    TransportError,
+)
+from . import exports
+from .context import Context, OnProgress
+from .output import failure, failure_from
+from .tool import NOBODY, LocalTool, RemoteTool, Rules, Source, Tool, ToolOptions, names
+
+logger = logging.getLogger("trio_mcp")
+Approver = Callable[[Tool, types.JSONObject], bool | Awaitable[bool]]
+_FIRST_DELAY, _LONGEST_DELAY = 0.2, 30.0
+
+
+class SourceOptions(Rules, total=False):
+    #: Tools are named `{prefix}_{name}`.
+    prefix: str
+    #: The server's own names of the tools to take, or to leave.
+    include: Iterable[str]
+    exclude: Iterable[str]
+    #: Rules for single tools, by the server's own names, over those given for all.
+    rules: Mapping[str, Rules]
+
+
+class Toolbox:
+    """`approve(tool, arguments)` must return `True` for a tool that needs approval to run.
+
+    `max_calls` is a budget for the toolbox's life; set `calls` to 0 to renew it. `timeout` is for
+    tools that have none of their own. A call is tried at most `1 + retries` times.
+    """
+
+    def __init__(
+        self,
+        *,
+        approve: Approver | None = None,
+        timeout: float | None = None,
+        max_calls: int | None = None,
+        retries: int = 2,
+    ) -> None:
+        self.approve = approve
+        self.timeout = timeout
+        self.max_calls = max_calls
+        self.retries = retries
+        self.calls = 0
+        #: Called, with no arguments, whenever the set of tools changes.
+        self.watchers: list[Callable[[], object]] = []
+        self._tools: dict[str, Tool] = {}
+        self._aliases: dict[str, str] = {}
+        self._sources: dict[tuple[Source, str], list[Tool]] = {}
+        self.get = self._tools.get
+
+    def __iter__(self) -> Iterator[Tool]:
+        return iter(list(self._tools.values()))
+
+    def __len__(self) -> int:
+        return len(self._tools)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._tools
+
+    def __getitem__(self, name: str) -> Tool:
+        return self._tools[name]
+
+    def add(self, function: Callable[..., Any] | Tool, **options: Unpack[ToolOptions]) -> Tool:
+        """Add a function, with the options of `Server.tool`, or a tool from another toolbox."""
+        tool = function if isinstance(function, Tool) else LocalTool(function, **options)
+        self._replace([], [tool])
+        return tool
+
+    def remove(self, name: str) -> None:
+        self._replace([self._tools[name]], [])
+
+    async def add_from(self, client: Source, **options: Unpack[SourceOptions]) -> list[Tool]:
+        """Add a server's tools, in place of those that came from it under this prefix before."""
+        prefix, own_rules = options.pop("prefix", ""), options.pop("rules", {})
+        include, exclude = options.pop("include", None), names(options.pop("exclude", ()))
+        listed = {tool.name: tool for tool in await client.list_tools(refresh=True)}
+        wanted = (listed.keys() if include is None else names(include)) - exclude
+        source = (client, prefix)
+        if source not in self._sources and (missing := wanted - listed.keys()):
+            raise ValueError(f"The server has no tool named {', '.join(sorted(missing))}")
+        tools: list[Tool] = [
+            RemoteTool(
+                client,
+                definition,
+                f"{prefix}_{name}" if prefix else name,
+                {**options, **own_rules.get(name, {})},  # type: ignore[typeddict-item]
+            )
+            for name, definition in listed.items()
+            if name in wanted
+        ]
+        self._replace(self._sources.get(source, []), tools)
+        self._sources[source] = tools
+        return tools
+
+    def remove_from(self, client: Source) -> None:
+        """Remove every tool that came from `client`."""
+        for source in [source for source in self._sources if source[0] is client]:
+            self._replace(self._sources.pop(source), [])
+
+    async def follow(
+        self,
+        client: Source,
+        *,
+        task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
+        **options: Unpack[SourceOptions],
+    ) -> None:
+        """Like `add_from`, and again whenever the server's list changes. For `nursery.start`."""
+        async with AsyncExitStack() as stack:
+            changes = None
+            with suppress(CapabilityError):  # Its list never changes, then.
+                changes = await stack.enter_async_context(client.listen(tools=True))
+            await self.add_from(client, **options)
+            task_status.started()
+            if changes is None:
+                return
+            async for _ in changes:
+                try:
+                    await self.add_from(client, **options)
+                except (MCPError, ValueError) as error:
+                    logger.warning("Keeping the tools as they were: %s", error)
+
+    @property
+    def instructions(self) -> str:
+        """The servers' own instructions, for a system prompt."""
+        return "\n\n".join(
+            f"Tools named {prefix}_*:\n{text}" if prefix else text
+            for client, prefix in self._sources
+            if (text := client.instructions)
+        )
+
+    def for_openai(self) -> list[types.JSONObject]:
+        """Definitions for the Chat Completions API. `call` accepts the names that they use."""
+        return [exports.for_openai(tool.definition) for tool in self]
+
+    def for_anthropic(self) -> list[types.JSONObject]:
+        """Definitions for the Messages API. `call` accepts the names that they use."""
+        return [exports.for_anthropic(tool.definition) for tool in self]
+
+    async def call(
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        on_progress: OnProgress | None = None,
+        check: bool = True,
+    ) -> types.CallToolResult:
+        """Validate, approve and run a call. Cancelling it cancels the tool, wherever that runs.
+
+        With `check=False`, what a model could put right (a wrong name or arguments, a tool's
+        failure) is returned as an `is_error` result instead of being raised.
+        """
+        tool = self.get(name) or self.get(self._aliases.get(name, name))
+        if type(tool) is not RemoteTool:
+            await trio.lowlevel.checkpoint()
+        try:
+            if tool is None:
+                raise InvalidParamsError(f"Unknown tool: {name!r:.200}")
+            ctx = NOBODY if on_progress is None else Context(on_progress)
+            result = await self.run(tool, tool.prepare(arguments or {}), ctx)
+        except (ToolError, InvalidParamsError) as error:
+            if check:
+                raise
+            return getattr(error, "result", None) or failure(str(error))
+        except MCPError:
+            raise
+        except Exception as error:
+            if type(tool) is RemoteTool:
+                raise
+            result = failure_from(error, name)
+            if check:
+                raise ToolError(result.text, result) from error
+        if result.is_error and check:
+            raise ToolError(result.text, result)
+        return result
+
+    def run(
+        self, tool: Tool, arguments: types.JSONObject, ctx: Context
+    ) -> Awaitable[types.CallToolResult]:
+        """Run a tool with prepared arguments under its rules. Servers enter here."""
+        if self.max_calls is not None and self.calls >= self.max_calls:
+            raise ToolError(f"The budget of {self.max_calls} tool calls is spent")
+        self.calls += 1
+        if tool.needs_approval or tool.timeout is not None or self.timeout is not None:
+            return self._run_guarded(tool, arguments, ctx)
+        if tool.retry_safe or type(tool) is RemoteTool:
+            return self._run_with_retries(tool, arguments, ctx)
+        return tool.run(arguments, ctx)
+
+    async def _run_guarded(
+        self, tool: Tool, arguments: types.JSONObject, ctx: Context
+    ) -> types.CallToolResult:
+        if tool.needs_approval:
+            if self.approve is not None:
+                if await call_back(self.approve, tool, arguments) is not True:
+                    raise ApprovalError(f"The call to {tool.name!r} was not approved")
+            elif type(ctx) is Context:  # A server gets here only with `publish_gated`.
+                raise ApprovalError(f"{tool.name!r} needs approval: pass `approve=` to the Toolbox")
+        timeout = self.timeout if tool.timeout is None else tool.timeout
+        with trio.move_on_after(math.inf if timeout is None else timeout):
+            return await self._run_with_retries(tool, arguments, ctx)
+        raise ToolError(f"{tool.name} did not finish within {timeout:g} s")
+
+    async def _run_with_retries(
+        self, tool: Tool, arguments: types.JSONObject, ctx: Context
+    ) -> types.CallToolResult:
+        for attempt in range(self.retries):
+            try:
+                return await tool.run(arguments, ctx)
+            except MCPError as error:
+                # A local function may have done any amount before a request of its own failed.
+                unsent = isinstance(error, TransportError) and not error.may_have_run
+                safe = tool.retry_safe or (unsent and type(tool) is RemoteTool)
+                asked = error.retry_after if isinstance(error, HTTPError) else None
+                if not (error.retryable and safe) or (asked or 0) > _LONGEST_DELAY:
+                    raise
+            backoff = min(_FIRST_DELAY * 2**attempt, _LONGEST_DELAY) * random.uniform(1, 1.5)
+            await trio.sleep(max(backoff, asked or 0))
+        return await tool.run(arguments, ctx)
+
+    def _replace(self, old: list[Tool], new: list[Tool]) -> None:
+        """All or nothing. A tool that stays keeps its place in the order."""
+        leaving = {tool.name: tool for tool in old if self.get(tool.name) is tool}
+        if clashes := [t.name for t in new if t.name in self._tools and t.name not in leaving]:
+            raise ValueError(
+                f"There is already a tool named {', '.join(map(repr, clashes[:5]))}: "
+                "pass `prefix=` to add_from, or `name=` for a function"
+            )
+        changed = [t.definition for t in leaving.values()] != [t.definition for t in new]
+        for name in leaving.keys() - {tool.name for tool in new}:
+            del self._tools[name], self._aliases[exports.api_name(name)]
+        for tool in new:
+            self._tools[tool.name] = tool
+            self._aliases[exports.api_name(tool.name)] = tool.name
+        if changed:
+            for watcher in self.watchers:
+                watcher()

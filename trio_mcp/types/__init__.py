@@ -1,0 +1,13 @@
+"""The messages of revisions 2024-11-05 to 2026-07-28 as msgspec structs, under the spec's names.
+
+One set serves all revisions: a field that only some of them have is optional.
+"""
+
+# ruff: noqa: F403
+from ._base import *
+from ._client import *
+from ._content import *
+from ._lifecycle import *
+from ._methods import *
+from ._server import *
+from ._tasks import *

@@ -1,0 +1,89 @@
+"""What every wire type shares, and the small types that many of them use."""
+
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar
+
+from msgspec import UNSET, Struct, field
+
+JSONObject = dict[str, Any]
+RequestId = int | str
+ProgressToken = int | str
+Role = Literal["user", "assistant"]
+LoggingLevel = Literal[
+    "debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"
+]
+_Class = TypeVar("_Class", bound=type)
+
+
+def nullable(name: str) -> Callable[[_Class], _Class]:
+    """For an optional field that may be `null`: it reads as `None` when absent, as others do.
+
+    msgspec goes to the slot and not through the attribute, so it still tells the two apart.
+    """
+
+    def decorate(cls: _Class) -> _Class:
+        slot = getattr(cls, name)
+
+        def read(self: object) -> Any:
+            value = slot.__get__(self)
+            return None if value is UNSET else value
+
+        setattr(cls, name, property(read, slot.__set__))
+        return cls
+
+    return decorate
+
+
+class Model(Struct, rename="camel", omit_defaults=True, repr_omit_defaults=True):
+    """snake_case in Python, camelCase on the wire. An absent field is `None`, and is not sent."""
+
+
+class WithMeta(Model, kw_only=True):
+    meta: JSONObject | None = field(default=None, name="_meta")
+
+
+class Result(WithMeta, kw_only=True):
+    result_type: str | None = None
+
+
+class CacheableResult(Result, kw_only=True):
+    ttl_ms: int | None = None
+    cache_scope: Literal["public", "private"] | None = None
+
+
+class PaginatedResult(CacheableResult, kw_only=True):
+    next_cursor: str | None = None
+
+
+class TaskMetadata(Model):
+    ttl: int | None = None
+
+
+@nullable("data")
+class Error(Model):
+    code: int
+    message: str
+    data: Any = UNSET
+
+
+class Icon(Model):
+    src: str
+    mime_type: str | None = None
+    sizes: list[str] | None = None
+    theme: Literal["light", "dark"] | None = None
+
+
+class Annotations(Model):
+    audience: list[Role] | None = None
+    priority: int | float | None = None
+    last_modified: str | None = None
+
+
+class Described(WithMeta, kw_only=True):
+    title: str | None = None
+    description: str | None = None
+    icons: list[Icon] | None = None
+
+
+EmptyResult = Result
+RequestParams = NotificationParams = WithMeta
