@@ -172,7 +172,7 @@ def _object_properties(schema: types.JSONObject) -> types.JSONObject:
     properties = schema.get("properties")
     if not isinstance(properties, dict) or bool not in map(type, properties.values()):
         return schema
-    spelled = {
+    spelled: types.JSONObject = {
         name: ({} if sub else {"not": {}}) if isinstance(sub, bool) else sub
         for name, sub in properties.items()
     }

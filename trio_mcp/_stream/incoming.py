@@ -52,7 +52,7 @@ class Incoming:
 
     def _add_worker(self) -> None:
         self._spare = True
-        self._context.run(self._nursery.start_soon, self._work, name="trio_mcp call")
+        self._context.run(lambda: self._nursery.start_soon(self._work, name="trio_mcp call"))
 
     async def _work(self) -> None:
         queue, outbox = self._queue, self._outbox

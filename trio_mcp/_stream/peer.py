@@ -165,7 +165,7 @@ class Peer:
         if error.is_response:
             # An answer too large to show its id could be anybody's, and nobody may be left waiting.
             anonymous = error.id is None and type(line) is Oversized
-            for id in list(self.pending.waiting) if anonymous else [error.id]:  # type: ignore[list-item]
+            for id in list(self.pending.waiting) if anonymous else [error.id]:
                 if (
                     outgoing := self.pending.find(id)
                 ) and outgoing.method != "subscriptions/listen":

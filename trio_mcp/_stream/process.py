@@ -16,35 +16,11 @@ from .pipes import PipeWire
 from .wires import StreamWire, Wire
 
 # What programs need to run. The rest of our environment may hold secrets, so it is not passed on.
-_INHERITED = [
-    "PATH",
-    "HOME",
-    "USER",
-    "LOGNAME",
-    "SHELL",
-    "TERM",
-    "LANG",
-    "LC_ALL",
-    "LC_CTYPE",
-    "TZ",
-    "TMPDIR",
-    "SSL_CERT_FILE",
-    "SSL_CERT_DIR",
-    "APPDATA",
-    "COMSPEC",
-    "HOMEDRIVE",
-    "HOMEPATH",
-    "LOCALAPPDATA",
-    "PATHEXT",
-    "PROCESSOR_ARCHITECTURE",
-    "PROGRAMFILES",
-    "SYSTEMDRIVE",
-    "SYSTEMROOT",
-    "TEMP",
-    "TMP",
-    "USERNAME",
-    "USERPROFILE",
-]
+_INHERITED = """
+    PATH HOME USER LOGNAME SHELL TERM LANG LC_ALL LC_CTYPE TZ TMPDIR SSL_CERT_FILE SSL_CERT_DIR
+    APPDATA COMSPEC HOMEDRIVE HOMEPATH LOCALAPPDATA PATHEXT PROCESSOR_ARCHITECTURE PROGRAMFILES
+    SYSTEMDRIVE SYSTEMROOT TEMP TMP USERNAME USERPROFILE
+"""
 _STDERR_TAIL = 8192
 # How long a child has to exit after its input is closed, and again after SIGTERM.
 EXIT_GRACE = 2.0
@@ -140,7 +116,7 @@ async def open_child(
     on_stderr: Callable[[str], object],
 ) -> AsyncIterator[Child]:
     """Start `command` in a process group of its own. On exit: close its input, TERM, KILL, reap."""
-    environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    environment = {name: os.environ[name] for name in _INHERITED.split() if name in os.environ}
     environment.update(env or {})
     if sys.platform == "win32":
         # Windows finds `npx.cmd` for `npx` only through a search like a shell's.

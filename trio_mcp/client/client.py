@@ -188,7 +188,7 @@ class Client(trio.abc.AsyncResource):
         resources: bool = False,
         uris: Iterable[str] = (),
     ) -> AbstractAsyncContextManager[Changes]:
-        """Hear of changes to these lists, and to the resources at `uris`, from the block's start."""
+        """Hear of changes to these lists, and to the resources at `uris`, within the block."""
         lists: dict[ChangeKind, bool] = {"tools": tools, "prompts": prompts, "resources": resources}
         wanted = {Change(kind) for kind, on in lists.items() if on}
         wanted |= {Change("resource", uri) for uri in ([uris] if isinstance(uris, str) else uris)}

@@ -80,7 +80,9 @@ class Connection:
         if request.method == "ping":
             return {}
         with self.timers.paused():
-            result = await self._link.answers.to_request(request, related and related.forward_to)
+            result = await self._link.answers.to_request(
+                request, related.forward_to if related else None
+            )
         return (self.revision or LEGACY).answer(result)
 
     def notified(self, notification: codec.Notification) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from msgspec import Raw
 
@@ -66,7 +66,7 @@ async def send(connection: Connection, outgoing: Outgoing, idle_timeout: float |
     return response.result  # type: ignore[no-any-return]
 
 
-def parse_result(result: Raw | bytes, kind: type[T] | Any, method: str) -> T:
+def parse_result(result: Raw | bytes, kind: type[T], method: str) -> T:
     try:
         return codec.parse(result, kind)
     except DecodeError as error:

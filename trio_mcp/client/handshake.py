@@ -142,11 +142,10 @@ class Handshake:
         await connection.transport.notify(codec.Notification("notifications/initialized"))
         if "on_log" in options and greeting.capabilities.logging is not None:
             with suppress(RPCError):  # Some servers declare logging and cannot set a level.
-                await self._ask(
-                    "logging/setLevel", {"level": options.get("log_level", "info")}, Any
-                )
+                level = {"level": options.get("log_level", "info")}
+                await self._ask("logging/setLevel", level, types.EmptyResult)
 
-    async def _ask(self, method: str, params: Any, kind: type[T] | Any) -> T:
+    async def _ask(self, method: str, params: Any, kind: type[T]) -> T:
         outgoing = self._link.outgoing(method, params)
         return parse_result(await send(self._connection, outgoing, None), kind, method)
 

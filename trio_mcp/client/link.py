@@ -98,7 +98,7 @@ class Link:
 
     def meta_for(self, revision: Revision, caller: Caller | None) -> types.JSONObject:
         """What a modern request says about its client."""
-        forward_to = caller and caller.forward_to
+        forward_to = caller.forward_to if caller else None
         meta = {
             revisions.PROTOCOL_VERSION: revision.version,
             revisions.CLIENT_INFO: self.info,

@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Literal, TypedDict, TypeVar
+from typing import Literal, TypeAlias, TypedDict, TypeVar
 
 from .. import types
 from .._protocol.revisions import REVISIONS
 from .._stream.wires import Tap
 
 T = TypeVar("T")
-MaybeAsync = T | Awaitable[T]
+MaybeAsync: TypeAlias = T | Awaitable[T]
 RootLike = types.Root | str | os.PathLike[str]
 ElicitAnswer = types.ElicitResult | types.JSONObject | bool | None
 Roots = Iterable[RootLike] | Callable[[], MaybeAsync[Iterable[RootLike]]]
@@ -20,7 +20,7 @@ class Options(TypedDict, total=False):
 
     #: "auto" (the default) asks the server. A revision such as "2025-03-26" offers just that one.
     era: Literal["auto", "modern", "legacy"] | str
-    #: Answers a question: the form's values, `True` to accept as it is, `None` or `False` to decline.
+    #: Answers a question: the form's values, `True` to accept, or `None` or `False` to decline.
     on_elicit: Callable[[types.ElicitRequestParams], MaybeAsync[ElicitAnswer]]
     on_sample: Callable[
         [types.CreateMessageRequestParams], MaybeAsync[types.CreateMessageResult | str]

@@ -39,7 +39,7 @@ async def answer_rounds(
             raise ProtocolError("The server wants input, and does not say what")
         try:
             if asked.input_requests:
-                forward_to = caller and caller.forward_to
+                forward_to = caller.forward_to if caller else None
                 answers = await link.answers.to(asked.input_requests, forward_to)
                 retry["inputResponses"] = answers
             else:
@@ -73,7 +73,7 @@ async def settle(
 ) -> tuple[T, Raw | bytes]:
     """The final result, parsed and as it came. Most are complete at once, and are read once."""
     try:
-        result = parse(first)
+        result: Any = parse(first)
         kind = (
             result.get("resultType") if type(result) is dict else getattr(result, "result_type", 0)
         )
@@ -132,7 +132,7 @@ async def follow(link: Link, id: str, caller: Caller | None, seed: types.Task | 
             message, updates = task.status_message, updates + 1
             await call_back(caller.on_progress, updates, None, message)
         if questions := {k: q for k, q in (task.input_requests or {}).items() if k not in answered}:
-            answers = await link.answers.to(questions, caller and caller.forward_to)
+            answers = await link.answers.to(questions, caller.forward_to if caller else None)
             await link.request("tasks/update", {"taskId": id, "inputResponses": answers}, caller)
             answered.update(questions)
             task = None

@@ -112,7 +112,7 @@ class WireTransport:
         return problem.id is not None
 
     def _only_request(self) -> Outgoing | None:
-        """Logs and legacy questions name no request, so their owner is known only if it is alone."""
+        """Logs and legacy questions name no request, so only a lone one can claim them."""
         waiting = self.peer.pending.waiting.values()
         calls = list(islice((o for o in waiting if o.method != "subscriptions/listen"), 2))
         return calls[0] if len(calls) == 1 else None

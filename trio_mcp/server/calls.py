@@ -113,9 +113,11 @@ class Calls:
                 await call.wait()
             if call.task:
                 return msgspec.structs.replace(call.task, result_type="task")
+            if not call.finished:
+                return self._suspend(call)
             if call.error is not None:
                 raise call.error
-            return call.result if call.finished else self._suspend(call)
+            return call.result
         except BaseException:
             call.scope.cancel()
             raise

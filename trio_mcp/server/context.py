@@ -80,13 +80,13 @@ class RequestContext(Context):
         self._progress = -math.inf
 
     # Computed on demand, since most calls look at none of them.
-    state = property(lambda self: self.session.runtime.state)  # type: ignore[assignment]
-    user = property(lambda self: self.exchange.user)  # type: ignore[assignment]
-    headers = property(lambda self: self.exchange.headers)  # type: ignore[assignment]
-    request_id = property(lambda self: self.exchange.request.id)  # type: ignore[assignment]
-    protocol_version = property(lambda self: self.revision.version)  # type: ignore[assignment]
-    client_info = property(lambda self: self._client.client_info)  # type: ignore[assignment]
-    client_capabilities = property(lambda self: self._client.capabilities)  # type: ignore[assignment]
+    state = property(lambda self: self.session.runtime.state)
+    user = property(lambda self: self.exchange.user)
+    headers = property(lambda self: self.exchange.headers)
+    request_id = property(lambda self: self.exchange.request.id)
+    protocol_version = property(lambda self: self.revision.version)
+    client_info = property(lambda self: self._client.client_info)
+    client_capabilities = property(lambda self: self._client.capabilities)
 
     @property
     def name(self) -> str | None:  # type: ignore[override]

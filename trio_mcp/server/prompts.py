@@ -48,6 +48,6 @@ def _message(item: object) -> types.PromptMessage:
     """Text and content blocks are the user's."""
     if isinstance(item, types.PromptMessage):
         return types.PromptMessage(item.role, as_block(item.content))
-    if not isinstance(block := as_block(item), BLOCKS):
+    if not isinstance(as_block(item), BLOCKS):
         raise TypeError(f"A prompt returns text, content or PromptMessage, not {type(item)}")
-    return types.PromptMessage("user", block)
+    return types.PromptMessage("user", as_block(item))

@@ -214,5 +214,5 @@ def _decorator(function: Any, add: Callable[[Any], object]) -> Any:
     return decorate if function is None else decorate(function)
 
 
-async def _through(layer: Middleware, inner: CallNext, ctx: Context) -> Any:
+async def _through(layer: Middleware, inner: Callable[[Any], Awaitable[Any]], ctx: Context) -> Any:
     return await layer(ctx, inner)

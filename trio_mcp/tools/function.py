@@ -17,7 +17,7 @@ from .repair import repair
 
 MAX_THREADS = 64
 # Apart from Trio's default limiter, so that stuck tools cannot starve DNS look-ups or file I/O.
-_limiter = trio.lowlevel.RunVar[trio.CapacityLimiter]("trio_mcp threads")
+_limiter = trio.lowlevel.RunVar[trio.CapacityLimiter | None]("trio_mcp threads", None)
 _Parameter = inspect.Parameter
 _asdict = msgspec.structs.asdict
 
@@ -54,7 +54,7 @@ class Function:
             return self._function(**{**arguments, self._context_name: ctx})  # type: ignore[no-any-return]
         if self._is_async:
             return self._function(**arguments)  # type: ignore[no-any-return]
-        if (limiter := _limiter.get(None)) is None:
+        if (limiter := _limiter.get()) is None:
             _limiter.set(limiter := trio.CapacityLimiter(MAX_THREADS))
         return trio.to_thread.run_sync(
             partial(self._function, **arguments),

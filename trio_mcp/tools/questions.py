@@ -34,6 +34,9 @@ class Elicit(Question[T | None]):
     those, or a JSON Schema.
     """
 
+    _schema: types.JSONObject
+    _decode: Any
+
     @overload
     def __init__(self, message: str, kind: type[T], *, key: str | None = None) -> None: ...
     @overload

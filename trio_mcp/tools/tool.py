@@ -105,7 +105,7 @@ class Tool:
     def prepare(self, arguments: Arguments) -> types.JSONObject:
         """The arguments, validated and if need be repaired, or `InvalidParamsError`."""
         schema = self._schema
-        if type(arguments) is dict and schema.is_valid(arguments):
+        if isinstance(arguments, dict) and schema.is_valid(arguments):
             return arguments
         values = read_arguments(_as_json(arguments))
         if schema.is_valid(values):

@@ -102,7 +102,7 @@ class Toolbox:
                 client,
                 definition,
                 f"{prefix}_{name}" if prefix else name,
-                {**options, **own_rules.get(name, {})},  # type: ignore[typeddict-item]
+                {**options, **own_rules.get(name, {})},  # type: ignore[typeddict-unknown-key]
             )
             for name, definition in listed.items()
             if name in wanted
