@@ -84,7 +84,7 @@ class Refreshes(rfc6749.RefreshTokenGrant):
         return refresh_token.user
 
     def revoke_old_credential(self, refresh_token):
-        self.server.after_refresh()
+        """Looking it up has spent it already."""
 
 
 class Registration(rfc7591.ClientRegistrationEndpoint):
@@ -116,7 +116,6 @@ class Issuer(AuthorizationServer):
         self.key = jwk.ECKey.generate_key("P-256", auto_kid=True)
         self.clients, self.codes, self.refresh_tokens = {}, {}, {}
         self.grants = []
-        self.after_refresh = lambda: None
         self.app = app = flask.Flask(__name__)
         super().__init__(app, self.clients.get, lambda token, request: None)
         self.register_token_generator("default", self.issue)

@@ -57,9 +57,11 @@ async def test_a_public_server_cannot_point_at_files_or_private_addresses(net, p
 
 async def test_a_private_issuer_serves_a_private_server_or_a_user_who_trusts_it(net):
     net.addresses["id.example"] = "10.0.0.2"
-    assert await net.call(net.oauth(trusted_hosts=["id.example"], store=auth.MemoryStore())) == 200
+    assert await net.call(net.oauth(trusted_hosts=["id.example"])) == 200
+    net.valid.clear()
+    assert await net.call(auth.StoredAuth(SERVER, http=net.http)) == 200
     net.addresses["mcp.example"] = "10.0.0.1"
-    assert await net.call(net.oauth()) == 200
+    assert await net.call(net.oauth(store=auth.MemoryStore())) == 200
 
 
 async def test_a_token_request_follows_no_redirect(net):

@@ -10,6 +10,7 @@ from urllib.parse import parse_qsl
 
 import trio
 
+from .._concurrency import open_nursery
 from ..errors import AuthError
 from .web import parse_url
 
@@ -43,18 +44,15 @@ class Callback:
     async def ask(self, open_url: OpenURL, url: str) -> dict[str, str]:
         """Show `url`, and return the query that the person comes back with."""
         self._waiting.relative_deadline = SIGN_IN_TIMEOUT
-        try:
-            with self._waiting:
-                async with trio.open_nursery() as nursery:
-                    if self._listeners:
-                        nursery.start_soon(trio.serve_listeners, self._serve, self._listeners)
-                    back = await open_url(url)
-                    if back is not None or not self._listeners:
-                        if not self._accept(back or ""):
-                            raise AuthError("That URL is not the answer to this sign-in.")
-                        self._waiting.cancel()
-        except BaseExceptionGroup as group:
-            raise group.exceptions[0] from group.exceptions[0].__cause__
+        with self._waiting:
+            async with open_nursery() as nursery:
+                if self._listeners:
+                    nursery.start_soon(trio.serve_listeners, self._serve, self._listeners)
+                back = await open_url(url)
+                if back is not None or not self._listeners:
+                    if not self._accept(back or ""):
+                        raise AuthError("That URL is not the answer to this sign-in.")
+                    self._waiting.cancel()
         if self._answer is None:
             raise AuthError(f"Nobody signed in within {SIGN_IN_TIMEOUT} s.")
         return self._answer

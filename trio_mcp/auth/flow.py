@@ -78,7 +78,7 @@ class StoredAuth(httpx.Auth):
         from . import tokens
 
         async with self._store.lock(self._key):
-            credentials = await self._store.load(self._key)
+            credentials = await self._stored()
             if credentials:
                 await self._store.save(self._key, {})
             self._credential = None
@@ -241,18 +241,22 @@ class StoredAuth(httpx.Auth):
         return stored
 
     async def _load(self, issuer: str | None = None) -> Credential | None:
-        own = self._client
-        self._credential = next(
-            (
-                found
-                for found in reversed((await self._store.load(self._key)).values())
-                if issuer in (None, found.issuer)
-                if not own
-                or (found.client and (found.client.id, found.issuer) == (own.id, own.issuer))
-            ),
-            None,
-        )
+        found = [each for each in (await self._stored()).values() if issuer in (None, each.issuer)]
+        if own := self._client:
+            ours = own.id, own.issuer
+            found = [
+                each for each in found if each.client and (each.client.id, each.issuer) == ours
+            ]
+        self._credential = found[-1] if found else None
         return self._credential
+
+    async def _stored(self) -> dict[str, Credential]:
+        credentials = await self._store.load(self._key)
+        # These hosts passed the address check at sign-in, if only on the user's word.
+        for each in credentials.values():
+            for url in filter(None, (each.issuer, each.token_endpoint)):
+                self._web.trust(parse_url(url).host)
+        return credentials
 
     async def _save(self, credential: Credential) -> Credential:
         if credential.client:  # A private key stays where its owner keeps it.
