@@ -1,7 +1,7 @@
 """Seeing a request through: input rounds and tasks, until its result is complete."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import trio
 from msgspec import Raw

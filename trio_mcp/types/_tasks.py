@@ -32,6 +32,10 @@ class InputRequiredResult(Result):
     input_requests: InputRequests | None = None
     request_state: str | None = None
 
+    def __post_init__(self) -> None:
+        if self.result_type is None:
+            self.result_type = "input_required"
+
 
 class Task(Result):
     """A task of the tasks extension, or of 2025-11-25, which has `ttl` and `poll_interval`."""
