@@ -47,6 +47,7 @@ _FAMILIAR = re.compile(
     r"|ping|initialize|server/discover|resources/(un)?subscribe"
 )
 INVALID_PARAMS = "invalid params"
+LARGE_ID = "a large id"
 INVALID_ENVELOPE = "an invalid envelope"
 
 
@@ -108,6 +109,8 @@ class Sent:
     @property
     def subject(self) -> str:
         """A few stable words for what was sent."""
+        if self.owed == "batch":
+            return "a batch"
         if self.flaw or self.refusal:
             return self.refusal.reason if self.refusal else self.flaw
         if self.message.verb != "POST":
@@ -129,6 +132,8 @@ def _parse(data: bytes) -> tuple[Any, str]:
         value = msgspec.json.decode(data)
     except (ValueError, RecursionError):
         value = loose(data)
+        if not data.isascii() and b"\xef\xbf\xbd" in data.decode(errors="replace").encode():
+            return value, "bad encoding"
         if data.count(b"[") + data.count(b"{") > 200:
             return value, "deep nesting"
         if value is ABSENT or re.search(rb"[\0-\x1f]|NaN|Infinity", data):
@@ -214,7 +219,10 @@ def _read_request(sent: Sent, revision: str, catalog: Catalog) -> None:
         return
     # JavaScript cannot read a larger id, and silence on an unreadable id is allowed.
     readable = isinstance(sent.id, str) or abs(sent.id) <= _SAFE_INTEGER
-    sent.owed = "no-response" if readable else None
+    if not readable:
+        sent.flaw = LARGE_ID
+        return
+    sent.owed = "no-response"
     version = dig(params, "_meta", VERSION)
     if shapes.fault(revision, "client", method, params):
         sent.flaw = INVALID_PARAMS
@@ -226,7 +234,10 @@ def _read_request(sent: Sent, revision: str, catalog: Catalog) -> None:
     elif revision == MODERN and version != MODERN:
         sent.flaw = "another version"
         if re.fullmatch(r"\d{4}-\d\d-\d\d", version) and version not in LEGACY and method in LISTS:
-            sent.refusal = Refusal("an unknown version", errors.UNSUPPORTED_VERSION, status=400)
+            # A server with both eras may take an early date for a legacy request.
+            miscoded = "error-code" if version > MODERN else "advised-code"
+            code = errors.UNSUPPORTED_VERSION
+            sent.refusal = Refusal("an unknown version", code, miscoded=miscoded, status=400)
     elif not sent.message.headers:
         sent.refusal = _refusal(sent, revision == MODERN, catalog)
 

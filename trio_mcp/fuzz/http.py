@@ -119,7 +119,9 @@ class HTTPWire(Wire):
             if self.judge.revision == MODERN and sent.method == CANCELLED and not sent.flaw:
                 for request, scope in self._open.items():
                     if request.cancelled and request.id == sent.params.get("requestId"):
-                        self.note(True, b"(closes the connection of request %a)" % (request.id,))
+                        self.note(
+                            True, b"(closes the connection of request %a)" % (request.id,), sent
+                        )
                         scope.cancel()
             else:
                 self._start(sent, chunk)
@@ -152,7 +154,7 @@ class HTTPWire(Wire):
             with scope:
                 async with trio.CapacityLimiter(1) if free else self._slots:
                     request = self._render(sent)
-                    self.note(True, request)
+                    self.note(True, request, sent)
                     resumable = await self._attempt(sent, request, chunk)
                 if not self.gone:
                     self.judge.closed(sent, resumable)
@@ -231,7 +233,7 @@ class HTTPWire(Wire):
 
     def _head(self, sent: Sent, response: _Response) -> None:
         lines = "".join(f"\r\n{name}: {value}" for name, value in response.headers.items())
-        self.note(False, f"HTTP/1.1 {response.status}{lines}".encode("latin-1"))
+        self.note(False, f"HTTP/1.1 {response.status}{lines}".encode("latin-1"), sent)
         self.judge.head(sent, response.status, response.headers)
         if sent.method == "initialize" and not self.session:
             self.session = response.headers.get(names.SESSION, "")
@@ -246,10 +248,10 @@ class HTTPWire(Wire):
         if sent.status >= 300 or sent.message.verb != "POST":
             value = loose(body)
             if dig(value, "jsonrpc") is None or not (is_id(value.get("id")) or "error" in value):
-                self.note(False, body)
+                self.note(False, body, sent)
                 return
         elif sent.status == 202 and dig(loose(body), "jsonrpc") is None:
-            self.note(False, body)
+            self.note(False, body, sent)
             if not sent.flaw:
                 detail = "A 202 came with a body."
                 self.judge.report([Violation("http-status", "202", detail, advisory=True)], sent)
@@ -257,5 +259,5 @@ class HTTPWire(Wire):
         self._deliver(body, sent)
 
     def _deliver(self, data: bytes, sent: Sent) -> None:
-        self.note(False, data)
+        self.note(False, data, sent)
         self.judge.received(data, sent)

@@ -34,7 +34,7 @@ from .case import (
 )
 from .catalog import Catalog
 from .checks import Violation
-from .expect import Sent, read
+from .expect import LARGE_ID, Sent, read
 
 MAX_PAGES = 3000
 _MAX_STALE_PAGES = 200
@@ -82,13 +82,15 @@ class Judge:
         # When a request last moved on.
         self.moved = 0.0
         self.session_ended = False
+        # The request that the latest response belongs to.
+        self.answered: Sent | None = None
         # Set when this connection can no longer be judged fairly.
         self.spent = False
         self._requests: dict[Any, Sent] = {}
         self._tokens: dict[Any, Sent] = {}
         self._aliases: set[Any] = set()
         self._unseen_cancels: list[tuple[Sent, int]] = []
-        self._logs_asked = self._batched = False
+        self._batched = False
 
     def adopt(self, revision: Any) -> None:
         """Judge by the revision that the server chose in the handshake."""
@@ -120,16 +122,16 @@ class Judge:
         if sent.flaw:
             self._aliases.update(alias for alias in sent.aliases if is_id(alias))
             self._batched |= sent.message.data.lstrip().startswith(b"[")
+        # What a second handshake does to a session is not specified.
+        self.spent |= sent.method == "initialize" and not (self.case and self.case.bare)
         for member in sent.members:
             self.enter(member)
         if sent.id is not ABSENT:
             self._requests[sent.id] = sent
             if sent.owed and not sent.message.headers:
                 self.owed[sent.id] = sent
-            if meta := sent.params.get("_meta"):
-                if is_id(token := dig(meta, "progressToken")):
-                    self._tokens[token] = sent
-                self._logs_asked |= dig(meta, META + "logLevel") is not None
+            if is_id(token := dig(sent.params, "_meta", "progressToken")):
+                self._tokens[token] = sent
         elif sent.method == CANCELLED:
             self._cancel(sent)
 
@@ -193,8 +195,8 @@ class Judge:
     def _response(self, message: dict[str, Any], origin: Sent | None, size: int) -> None:
         id = message.get("id")
         sent = self._requests.get(id) if is_id(id) else None
-        if origin and not origin.members and (origin.flaw or origin.status >= 400) and not sent:
-            sent = origin
+        refused = origin and (origin.murky or origin.status >= 400) and not origin.members
+        sent = sent or (origin if refused else None)
         sent = sent or self._stray(message, origin)
         if ("result" in message) == ("error" in message):
             detail = "A response needs exactly one of result and error."
@@ -209,7 +211,7 @@ class Judge:
                 cause = "after a cancellation" if sent.cancelled else sent.subject
                 self._flag("duplicate-response", cause, f"Id {id!r} was answered twice.", sent)
             return
-        sent.response, sent.size = message, size
+        sent.response, sent.size, self.answered = message, size, sent
         self.owed.pop(sent.id, None)
         now = trio.current_time()
         if not sent.barrier:
@@ -244,6 +246,8 @@ class Judge:
         waiting = [s for s in self.current if s.id is not ABSENT and s.response is None]
         for sent in [origin] if origin in waiting else waiting:
             if sent and not sent.murky and id is not None and _resembles(id, sent.id):
+                if sent.flaw == LARGE_ID and "error" in message:
+                    return sent
                 cause = f"{_kind(sent.id)} came back as {_kind(id)}"
                 self._flag(
                     "id-changed", cause, f"Id {sent.id!r:.80} came back as {id!r:.80}.", sent
@@ -252,8 +256,6 @@ class Judge:
         if flawed := [sent for sent in self.current if sent.flaw or sent.murky]:
             # An error without an id is an answer to whatever could not be read.
             return next((s for s in flawed if s in waiting and not is_id(id)), None)
-        if id is None and "error" in message and any(not sent.owed for sent in waiting):
-            return None
         notified = self._any(lambda sent: sent.id is ABSENT)
         if id is None and "error" in message and not notified:
             return None
@@ -331,12 +333,14 @@ class Judge:
             self._progress(params, origin)
         elif modern and (method in _SUBSCRIBED or method == _ACKNOWLEDGED):
             self._subscribed(method, params)
-        elif modern and method == "notifications/message" and not self._logs_asked:
-            if not self._any(lambda sent: sent.flaw):
-                detail = "A log message came, though no request had set a logLevel."
-                self._flag("logging", "not asked for", detail, origin, doubtful=True)
+        elif modern and method == "notifications/message" and not self._may_log():
+            detail = "A log message came, though no request had set a logLevel."
+            self._flag("logging", "not asked for", detail, origin, doubtful=True)
         if is_id(message.get("id")):
             self._asked(message, method, origin)
+
+    def _may_log(self) -> bool:
+        return self._any(lambda sent: sent.flaw or dig(sent.params, "_meta", META + "logLevel"))
 
     def _asked(self, message: dict[str, Any], method: str, origin: Sent | None) -> None:
         self.moved = trio.current_time()

@@ -130,7 +130,7 @@ def _parts(request: dict[str, Any]) -> list[Any]:
 
 
 def protocol(kit: Kit, dice: Dice) -> Iterator[Case]:
-    """The likeliest to find something come first, and the likeliest to be fatal last."""
+    """The likeliest to find something come first."""
     writer, request = kit.writer, kit.writer.request
     for method in (UNKNOWN, "tools/unknown", "TOOLS/LIST", "rpc.a", "$/a", "a b", *_ODD_NAMES[1:]):
         yield Case.of(request(method))
@@ -160,6 +160,9 @@ def protocol(kit: Kit, dice: Dice) -> Iterator[Case]:
         yield from _headers(kit, dice)
     yield from (Case.of(garbage) for garbage in _GARBAGE)
     yield from _framing(kit)
+    for size in (70_000, 900_000, 3 * 2**20, 11 * 2**20) if kit.target.is_local else (70_000,):
+        *_, data = kit.carrying(b'"' + b"a" * size + b'"', dice)
+        yield Case([step(data)], needs=size / 2**23)
     for raw in _BAD_VALUES:
         yield from (Case.of(data) for data in kit.carrying(raw, dice))
     yield from (Case.of(_fill(writer.ping(_HOLE), raw)) for raw in _BAD_VALUES[:8])
@@ -172,9 +175,6 @@ def protocol(kit: Kit, dice: Dice) -> Iterator[Case]:
     if kit.target.url and kit.target.is_local:
         for raw in _BAD_HTTP:
             yield Case([step(Message(raw, verb="RAW"), wait=False, pause=0.01)])
-    for size in (70_000, 900_000, 3 * 2**20, 11 * 2**20) if kit.target.is_local else (70_000,):
-        *_, data = kit.carrying(b'"' + b"a" * size + b'"', dice)
-        yield Case([step(data)], needs=size / 2**23)
 
 
 def _versions(kit: Kit) -> Iterator[Case]:
@@ -263,7 +263,9 @@ def lifecycle(kit: Kit) -> Iterator[Case]:
     yield Case([step(*early, notification("notifications/initialized")), step(hello())], bare=True)
     flawed = [put(hello(), ("params", n), v) for n in hello()["params"] for v in (ABSENT, None, 7)]
     yield Case([*(step(message, pause=0.002) for message in flawed), step(hello())], bare=True)
-    yield Case([step(hello()), step(notification("notifications/initialized"))], own)
+    yield Case(
+        [step(writer.ping(0)), step(hello(), notification("notifications/initialized"))], own
+    )
     if kit.target.url:
         yield Case([step(Message(b"", verb="DELETE")), step(writer.ping())], own)
     for revision in (BATCHING, *(r for r in LEGACY if r != BATCHING)):

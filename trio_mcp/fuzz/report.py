@@ -195,7 +195,12 @@ def _show(data: bytes, target: Target) -> str:
 def describe(suspect: Suspect, target: Target) -> Finding:
     violation, outcome = suspect.violation, suspect.outcome
     cause = printable(target.mask(violation.cause)).replace("\n", "\\n")
-    lines = outcome.transcript
+    # Pings that were answered would only bury the rest.
+    lines = [
+        (outgoing, data)
+        for outgoing, data, sent in outcome.transcript
+        if not (sent and sent.barrier and sent.response) or sent is violation.sent
+    ]
     shown = [Line(sent, _show(data, target)) for sent, data in lines[: _SHOWN_LINES // 2]]
     if len(lines) > _SHOWN_LINES:
         shown.append(Line(False, f"... ({len(lines) - _SHOWN_LINES} more)"))

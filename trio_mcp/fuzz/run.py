@@ -61,12 +61,18 @@ class Run:
                 history[-1].revision or catalog.revision
             )
             kept = self.suspects.setdefault((signature, violation.fails), [])
-            kept[:] = [s for s in kept if s.hits or not s.examined or s.stands]
+            kept[:] = [s for s in kept if s.stands or not (s.examined or s.answered_late)]
             if len(kept) < _SPARES and not any(s.hits or s.outcome is outcome for s in kept):
                 suspect = Suspect(catalog, violation, outcome, history, len(history))
-                if not kept and violation.fails and not self._accepts(signature):
-                    waits = 1.5 * self.options.timeout if violation.is_silence else 0
-                    self._reserve += 2 * self.launcher.startup - 3.5 + waits
+                if (
+                    self._counts[signature] == 1
+                    and violation.fails
+                    and not self._accepts(signature)
+                ):
+                    long = violation.is_silence and outcome.broke
+                    waits = 1.2 * self.options.timeout if long else violation.is_silence
+                    shrinking = 0 if self._reserve else self.options.max_time / 12
+                    self._reserve += self.launcher.start_cost + 0.2 + waits + shrinking
                     self._urgent = self.options.fail_fast
                 kept.append(suspect)
         if trio.current_time() > self._told + 0.1:
@@ -89,7 +95,7 @@ class Run:
             self.report.notes.append(text)
 
     async def _discover(self) -> list[Catalog]:
-        """Legacy goes first: its handshake is never met with silence, so it shows the start-up time."""
+        """Legacy goes first: its handshake is not met with silence, so it times the start-up."""
         options, catalogs, refusals = self.options, [], []
         for era in ("legacy", "modern") if options.era == "auto" else (options.era,):
             try:
@@ -133,7 +139,7 @@ class Run:
             if all(search.lost for search in searches) and not any(self._failures()):
                 raise CannotRun(self.report.notes[-1])
             searches = [search for search in searches if not search.lost]
-            if done or self._left() < max(options.max_time / 10, self.launcher.startup / 2):
+            if done or self._left() < max(options.max_time / 10, 2 * self.launcher.start_cost):
                 break
         tally = self.launcher.tally
         for name in self.report.called_tools:
@@ -149,7 +155,7 @@ class Run:
             self.tell(f"searching {search.catalog.revision}")
 
             def stop(part: float = number / len(searches)) -> bool:
-                end = start + part * (span - min(self._reserve, span * 0.5))
+                end = start + part * (span - min(self._reserve, span * 0.45))
                 return self._urgent or trio.current_time() >= end
 
             await search.run(stop, self.observe)
@@ -171,7 +177,9 @@ class Run:
             if self._accepts(violation.signature) or not (violation.fails or violation.doubtful):
                 continue
             # A suspected failure must not go unreported for lack of a few seconds.
-            grace = 2 * self.options.timeout + self.launcher.startup if not self._failures() else 1
+            grace = self.launcher.start_cost + (
+                0.5 if self._failures() else 2 * self.options.timeout
+            )
             with trio.move_on_at(self.deadline + (grace if violation.fails else 0)):
                 for suspect in kept:
                     if not suspect.examined and not any(s.hits for s in kept):
@@ -195,7 +203,7 @@ class Run:
         for (signature, fails), kept in self.suspects.items():
             standing = [s for s in kept if s.stands or (self._accepts(signature) and not s.cleared)]
             if not standing:
-                if fails and any(not s.examined for s in kept):
+                if fails and any(not (s.examined or s.answered_late) for s in kept):
                     self.note(f"There was no time left to confirm a suspected {signature}.")
                 continue
             suspect = max(standing, key=lambda s: (s.violation.fails, s.hits))

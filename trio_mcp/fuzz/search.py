@@ -18,7 +18,7 @@ from .values import Dice
 
 # Seconds of silence that make a suspect. Only the full timeout, later, makes a finding.
 PATIENCE = 1.0
-BRIEF = 0.04
+BRIEF = 0.005
 _PREPARE_TIMEOUT = 3
 
 # Called with each outcome, and the cases that the connection has seen up to it.
@@ -40,7 +40,7 @@ def _plain(cases: Iterator[Case | None]) -> Generator[Case | None, Any, None]:
         yield case
 
 
-async def discover(launcher: Launcher, modern: bool, timeout: float, observe: Observer) -> Catalog:
+async def discover(launcher: Launcher, modern: bool, patience: float, observe: Observer) -> Catalog:
     """Read the server's lists in one era. Raises `CannotRun` if it does not speak that era."""
     catalog = Catalog(MODERN if modern else LEGACY[-1])
     pending = list(LISTS)
@@ -55,16 +55,16 @@ async def discover(launcher: Launcher, modern: bool, timeout: float, observe: Ob
             except CannotRun as error:
                 refused = error
             else:
-                launcher.startup = 2 + 3 * (trio.current_time() - started)
+                launcher.start_cost = trio.current_time() - started
                 catalog.revision = session.judge.revision
                 capabilities = hello.get("capabilities")
                 catalog.capabilities = capabilities if isinstance(capabilities, dict) else {}
-                observe(catalog, session.history, await session.run(Case([]), timeout, timeout))
+                observe(catalog, session.history, await session.run(Case([]), patience, patience))
                 if session.broken:
                     pending, complete = [], False
                 while pending and not session.spent:
                     if catalog.declares(method := pending.pop(0)):
-                        complete &= await _read_list(session, method, timeout, observe)
+                        complete &= await _read_list(session, method, patience, observe)
         if refused:
             raise refused
     catalog.complete = complete
@@ -72,11 +72,11 @@ async def discover(launcher: Launcher, modern: bool, timeout: float, observe: Ob
     return catalog
 
 
-async def _read_list(session: Session, method: str, timeout: float, observe: Observer) -> bool:
+async def _read_list(session: Session, method: str, patience: float, observe: Observer) -> bool:
     catalog, whole = session.judge.catalog, False
     writer = Writer(catalog.revision, first_id=1000 + list(LISTS).index(method))
-    with trio.move_on_after(3 * timeout) as scope:
-        outcome = await session.run(Case.of(writer.request(method)), timeout, timeout)
+    with trio.move_on_after(3 * patience) as scope:
+        outcome = await session.run(Case.of(writer.request(method)), patience, patience)
         observe(catalog, session.history, outcome)
         whole = not outcome.broke and not any(v.check == "pagination" for v in outcome.violations)
     session.broken |= scope.cancelled_caught
@@ -135,7 +135,8 @@ class Search:
             (probes.protocol(kit, dice("protocol")), 60),
             (probes.mutations(kit, dice("mutations")), 8),
             (sequences.bursts(kit, dice("bursts")), 14),
-            (sequences.cancellations(kit, dice("cancellations")), 9),
+            (sequences.cancellations(kit, dice("first cancellations"), first=True), 60),
+            (sequences.cancellations(kit, dice("cancellations"), first=False), 4),
             (iter(()) if kit.writer.modern else probes.lifecycle(kit), 30),
         ]
         # They start in debt, so that each subject has been called once before they need it.
@@ -148,7 +149,7 @@ class Search:
             try:
                 if case := source.cases.send(source.outcome):
                     return source, case
-                source.debt += 0.05 / source.share
+                source.debt += 0.002
             except StopIteration:
                 self._sources.remove(source)
 
@@ -182,7 +183,7 @@ class Search:
             source.outcome = outcome = await session.run(case, patience, BRIEF)
             observe(self.catalog, session.history, outcome)
             # Who breaks the server pays for its next start.
-            cost = self.launcher.startup / 3 - 0.6 if session.broken else 0
+            cost = self.launcher.start_cost if session.broken else 0
             cost += (now := time.monotonic()) - clock
             # Finding out how long a tool takes comes first, since other sources depend on it.
             learning = source.subject and not source.subject.timed and not outcome.broke

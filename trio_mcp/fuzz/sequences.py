@@ -161,33 +161,44 @@ def _subscribe(kit: Kit, dice: Dice) -> Case | None:
     return Case([step(*listens, wait=dice.random() < 0.8), *work[:3], step(*cancels), work[3]])
 
 
-def cancellations(kit: Kit, dice: Dice) -> Iterator[Case | None]:
-    """Cancel calls while they run. Gives None while no call is known to run long enough."""
-    writer, zero_used = kit.writer, False
-    while True:
-        for subject in [subject for subject in kit.subjects if subject.slow]:
-            assert subject.slow is not None
-            arguments, seconds, _ = subject.slow
-            number = writer.next_id()
-            # All but the last are cancelled. The last has an id that is easily taken for theirs.
-            for ids in ([number, str(number)], [writer.next_id() if zero_used else 0, None]):
-                zero_used |= ids[0] == 0
-                calls = [
-                    subject.request(writer, arguments, id=id, progress=True)
-                    for id in ids
-                    if id is not None
-                ]
-                calls = calls[:: dice.pick((1, 1, -1))]
-                start = step(*calls, wait=False, pause=min(seconds / 8, 0.03))
-                stop = step(*[cancel(ids[0])] * dice.pick((1, 1, 2)), wait=False)
-                yield Case([start, stop, step(pause=seconds * 1.1), step()], needs=3 * seconds)
-            calls = [subject.request(writer, arguments, progress=True) for _ in range(4)]
-            pairs = [m for call in calls[1:] for m in (call, cancel(call["id"]))]
-            yield Case([step(calls[0], *pairs, kit.any_request(dice))], needs=5 * seconds)
-        if writer.modern and not kit.target.url and kit.quick:
-            # What changes after a subscription has ended must no longer be told.
-            listen = writer.request(LISTEN, {"notifications": dict.fromkeys(_TOPICS, True)})
-            listen["params"]["notifications"]["resourceSubscriptions"] = kit.uris
-            work = [subject.request(writer, subject.example(dice)) for subject in kit.quick[:30]]
-            yield Case([step(listen), step(cancel(listen["id"]), pause=0.15), step(*work)], needs=1)
+def cancellations(kit: Kit, dice: Dice, first: bool) -> Iterator[Case | None]:
+    """Cancel calls while they run: one `first` round, or rounds without end.
+
+    Gives None while it waits for a call that is known to run long enough.
+    """
+    yield None
+    if first and kit.writer.modern:
+        # This era lets an id be used again once it is answered. A legacy session does not.
+        yield Case.of(kit.writer.ping(0))
+    while first and not all(subject.timed for subject in kit.subjects):
         yield None
+    while True:
+        slow = [subject for subject in kit.subjects if subject.slow]
+        for index, subject in enumerate(dice.sample(slow, min(len(slow), 3))):
+            yield from _interrupt(kit, dice, subject, zero=first and not index)
+        if kit.writer.modern and not kit.target.url and kit.quick:
+            # What changes after a subscription has ended must no longer be told.
+            wanted = dict.fromkeys(_TOPICS, True) | {"resourceSubscriptions": kit.uris}
+            listen = kit.writer.request(LISTEN, {"notifications": wanted})
+            work = [s.request(kit.writer, s.example(dice)) for s in kit.quick[:30]]
+            yield Case([step(listen), step(cancel(listen["id"]), pause=0.15), step(*work)], needs=1)
+        if first:
+            return
+        yield None
+
+
+def _interrupt(kit: Kit, dice: Dice, subject: Subject, zero: bool) -> Iterator[Case]:
+    assert subject.slow is not None
+    arguments, seconds = subject.slow
+
+    def call(id: Any = ABSENT) -> dict[str, Any]:
+        return subject.request(kit.writer, arguments, id=id, progress=True)
+
+    # One call is cancelled, and one with an id that is easily taken for its id is not.
+    number = kit.writer.next_id()
+    for target, *others in ([number, str(number)], [0 if zero else kit.writer.next_id()]):
+        start = step(*map(call, (target, *others)), wait=False, pause=0.03)
+        stop = step(*[cancel(target)] * dice.pick((1, 1, 2)), pause=0.03 if others else seconds)
+        yield Case([start, stop, step()], needs=2 * seconds)
+    pairs = [m for request in (call(), call(), call()) for m in (request, cancel(request["id"]))]
+    yield Case([step(call(), *pairs, kit.any_request(dice))], needs=4 * seconds)

@@ -34,7 +34,7 @@ _COMPLAINT = re.compile(
 class Outcome:
     violations: list[Violation]
     sents: list[Sent]
-    transcript: list[tuple[bool, bytes]]
+    transcript: list[tuple[bool, bytes, Sent | None]]
     seconds: float
     # Whether the server died, or left something unanswered.
     broke: bool = False
@@ -53,9 +53,14 @@ class Launcher:
     nursery: trio.Nursery
     invariants: Sequence[Invariant] = ()
     tally: Counter[str] = field(default_factory=Counter)
-    # Seconds to allow for the first answer. It falls once we know how long a start takes.
-    startup: float = STARTUP_TIMEOUT
+    # Seconds from launch to the first answer, once that has been seen.
+    start_cost: float = 0
     _running: tuple[Child, trio.Event, trio.Event] | None = None
+
+    @property
+    def startup(self) -> float:
+        """Seconds to allow for the first answer."""
+        return 3 + 4 * self.start_cost if self.start_cost else STARTUP_TIMEOUT
 
     async def stop(self) -> None:
         """End the HTTP server, if it is ours."""
@@ -258,8 +263,9 @@ class Session:
             if wire.gone or not (waiting := [*judge.owed.values(), *wire.unheard()]):
                 return True
             now = trio.current_time()
-            reads = bool(nudges and (nudges[-1].response or nudges[-1].status))
-            minor = reads and all(_is_minor(sent) for sent in waiting)
+            ping = nudges[-1] if nudges else judge.current[-1]
+            reads = ping.barrier and bool(ping.response or ping.status)
+            minor = reads and all(_is_minor(sent) or self._mistaken(sent) for sent in waiting)
             end = judge.moved + (brief if minor else patience)
             working = [sent for sent in waiting if sent.progress]
             if now >= end or wire.blocked or (working and now > started + 2 * patience):
@@ -294,12 +300,24 @@ class Session:
                 if check := sent.owed or (None if sent.flaw or sent.murky else "no-response"):
                     what = f"the request after {cause}" if sent.barrier else sent.subject
                     what += "" if sent.alone or sent.flaw else self._company()
+                    if self._mistaken(sent):
+                        what = "a call that was cancelled in place of another"
+                        judge.violations = [
+                            v for v in judge.violations if v.check != "after-cancel"
+                        ]
                     detail = f"The server answers pings, but gave no response to {what}."
                     judge.violations.append(Violation(check, what, detail, sent, doubtful=True))
-            if all(_is_minor(sent) for sent in waiting):
+            if all(_is_minor(sent) or self._mistaken(sent) for sent in waiting):
                 return True
         self.broken = True
         return False
+
+    def _mistaken(self, sent: Sent) -> bool:
+        """Whether a call with a like id has finished, though it was that one which we cancelled."""
+        return not sent.alone and any(
+            other.cancelled and other.response and str(other.id) == str(sent.id)
+            for other in self.judge.current
+        )
 
     def _company(self) -> str:
         cancels = any(sent.method == CANCELLED for sent in self.judge.current)

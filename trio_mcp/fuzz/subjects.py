@@ -30,7 +30,7 @@ _WORD = re.compile(r"[\w][\w.:/@+-]{0,60}\w|\w")
 _MAX_WORDS = 600
 _MAX_PAIRS = 1500
 # Tried first on an argument that may be a time, in seconds or in milliseconds.
-_DURATIONS = (0.05, 0.4, 1, 50, 400)
+_DURATIONS = (0.03, 0.3, 1, 30, 300)
 
 
 class Subject:
@@ -51,7 +51,7 @@ class Subject:
         # Arguments that were served, one set for each kind of reply.
         self.corpus: list[Any] = []
         # Arguments with which the call runs long enough to be cancelled, or asks a question.
-        self.slow: tuple[Any, float, int] | None = None
+        self.slow: tuple[Any, float] | None = None
         self.asking: Any = ABSENT
         self._replies: set[bytes] = set()
         self._caps: dict[Path, float] = {}
@@ -85,7 +85,7 @@ class Subject:
 
     @property
     def is_quick(self) -> bool:
-        return self.latency is not None and self.latency < COSTLY_SECONDS / 3
+        return self.timed and self.latency is not None and self.latency < COSTLY_SECONDS / 3
 
     def request(self, writer: Writer, arguments: Any, **options: Any) -> dict[str, Any]:
         return writer.request(self.method, self._params(arguments), **options)
@@ -111,6 +111,8 @@ class Subject:
             if not outcome.broke:
                 self.latency = min(self.latency or math.inf, outcome.seconds)
                 self._learn(base, outcome, dice)
+        if not self.timed and (self.latency or 0) > 0.2:
+            self._note_slow(base, outcome)
         for name, node in self.node.branches[0].members.items():
             for value in _DURATIONS if DURATION.search(name) and node.branches[0].is_number else ():
                 arguments = self.bases[-1] | {name: value}
@@ -165,6 +167,7 @@ class Subject:
                 outcome = yield self._case(writer, arguments)
             if self._is_costly(outcome):
                 self._caps[key] = size / 10
+                self._note_slow(arguments, outcome)
         self._learn(arguments, outcome, dice)
         return outcome
 
@@ -204,10 +207,6 @@ class Subject:
     def _learn(self, arguments: Any, outcome: Outcome, dice: Dice) -> None:
         if outcome.broke or not outcome.sents or not (call := outcome.first).response or call.flaw:
             return
-        if call.size < COSTLY_BYTES and 0.2 < outcome.seconds < 3 and self._can_wait(arguments):
-            # The latest is best, since an earlier one may have met only a busy machine.
-            if self.slow is None or (not self.calibrated and len(call.progress) >= self.slow[2]):
-                self.slow = (arguments, outcome.seconds, len(call.progress))
         if self.asking is ABSENT and any(s.rounds or s.flaw == "a response" for s in outcome.sents):
             self.asking = arguments
         if len(self._replies) > 60 or call.size > 20_000 or self._is_costly(outcome):
@@ -224,8 +223,10 @@ class Subject:
                 handle = handles.find(call)
                 self.gives_handles |= handle is not None and str(handle) not in str(arguments)
 
-    def _can_wait(self, arguments: Any) -> bool:
-        return self.is_valid(arguments) and len(encode(arguments)) < 1000
+    def _note_slow(self, arguments: Any, outcome: Outcome) -> None:
+        small = all(sent.size + len(sent.message.data) < 10_000 for sent in outcome.sents)
+        if small and 0.2 < outcome.seconds < 3 and not outcome.broke and self.is_valid(arguments):
+            self.slow = self.slow or (arguments, outcome.seconds)
 
     def hear(self, text: str) -> None:
         """Keep the server's own words, since handles and magic values are found among them."""

@@ -46,6 +46,15 @@ class Suspect:
         ]
 
     @property
+    def answered_late(self) -> bool:
+        sent = self.violation.sent
+        return (
+            self.violation.check != "hang"
+            and self.violation.is_silence
+            and bool(sent and sent.response)
+        )
+
+    @property
     def stands(self) -> bool:
         """Whether the evidence so far is enough to report it."""
         return not self.cleared and (self.hits > 0 or not self.violation.doubtful)
@@ -91,14 +100,14 @@ class Triage:
         if not suspect.outcome.transcript and not suspect.outcome.sents:
             suspect.shrunk = True  # It is in a definition, and was not brought about by a case.
             return
-        if violation.is_silence and violation.sent and violation.sent.response:
+        if suspect.answered_late:
             suspect.cleared = True
             return
         if violation.is_silence and (slow := await self._merely_slow(suspect)):
             suspect.violation, suspect.shrunk = slow, True
             return
         history = suspect.history[: suspect.length]
-        # A late reply to garbage looks like a reply to what came next, so these have to stand alone.
+        # A late reply to garbage looks like a reply to what came next, so these must stand alone.
         solitary = violation.doubtful and not violation.is_silence
         tails = [] if solitary else [history[-n:] for n in (4, 200) if n < len(history)] + [history]
         plans = [alone, *(tail for tail in tails if len(tail) > 1)]
@@ -153,10 +162,10 @@ class Triage:
         if not sent.alone and not await self._stalls_alone(catalog, sent):
             return None
         tool = catalog.tools.get(sent.name)
-        if _WAITS.search(f"{sent.name} {dig(tool, 'description')}") and not sent.flaw:
-            if suspect.violation.check == "no-response" or not _sizes(body):
-                detail = "The call did not finish, in a tool that says that it waits."
-                return Violation("slow", sent.subject, detail, sent)
+        waits = _WAITS.search(f"{sent.name} {dig(tool, 'description')}") and not sent.flaw
+        if waits and (suspect.violation.check == "no-response" or not _sizes(body)):
+            detail = "The call did not finish, in a tool that says that it waits."
+            return Violation("slow", sent.subject, detail, sent)
         for path, value in _sizes(body)[:4]:
             if seconds := await self._climb(catalog, body, path, value):
                 detail = f"The work grows with {path[-1]}: a smaller value took {seconds:.1f} s."

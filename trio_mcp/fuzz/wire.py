@@ -16,8 +16,8 @@ _MAX_TRANSCRIPT = 400
 class Wire(ABC):
     def __init__(self, judge: Judge, nursery: trio.Nursery, child: Child | None) -> None:
         self.judge, self.nursery, self.child = judge, nursery, child
-        # (whether we sent it, bytes), for the current case.
-        self.transcript: list[tuple[bool, bytes]] = []
+        # (whether we sent it, the bytes, the request that they belong to), for the current case.
+        self.transcript: list[tuple[bool, bytes, Sent | None]] = []
         # How the server went away, once it has.
         self.gone = ""
         # Whether it has stopped taking our bytes.
@@ -34,9 +34,9 @@ class Wire(ABC):
     def tidy(self) -> None:  # noqa: B027
         """Let go of whatever the last case left open."""
 
-    def note(self, outgoing: bool, data: bytes) -> None:
+    def note(self, outgoing: bool, data: bytes, sent: Sent | None) -> None:
         if len(self.transcript) < _MAX_TRANSCRIPT:
-            self.transcript.append((outgoing, data))
+            self.transcript.append((outgoing, data, sent))
 
     def wake(self) -> None:
         self._news.set()
@@ -69,8 +69,9 @@ class StdioWire(Wire):
         lines = LineSplitter()
         while data := await stdout.receive_some(_BLOCK):
             for line in lines.feed(data):
-                self.note(False, line)
+                self.judge.answered = None
                 self.judge.received(line)
+                self.note(False, line, self.judge.answered)
             self.wake()
         await self.lose("closed its output")
 
@@ -80,8 +81,8 @@ class StdioWire(Wire):
 
     async def send(self, batch: list[Sent], chunk: int, patience: float) -> None:
         lines = [sent.message.data + b"\n" for sent in batch]
-        for line in lines:
-            self.note(True, line)
+        for line, sent in zip(lines, batch, strict=True):
+            self.note(True, line, sent)
         data, size = b"".join(lines), chunk or _BLOCK
         try:
             for start in range(0, len(data), size):
