@@ -9,6 +9,7 @@ import inspect
 import json
 import pkgutil
 import resource
+import signal
 import sys
 from pathlib import Path
 
@@ -43,6 +44,7 @@ def parse_arguments(scenarios):
 
 
 def measure(scenarios, arguments):
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that servers are stopped too.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     rounds, seconds = (3, 0.15) if arguments.quick else (5, 0.5)

@@ -34,7 +34,7 @@ async def our_client(era, target):
         yield SimpleNamespace(
             call=client.call_tool,
             call_with_progress=lambda *args, to: client.call_tool(*args, on_progress=to),
-            list_tools=client.list_tools,
+            list_tools=functools.partial(client.list_tools, refresh=True),
             read=client.read_resource,
         )
 

@@ -86,10 +86,7 @@ def add_tour():
     @tool
     async def grow(ctx: Context) -> str:
         server.add_tool(echo, name="grown")
-        if ctx.protocol_version >= "2026-07-28":
-            await ctx.notify_tools_changed()
-        else:
-            await ctx.session.send_tool_list_changed()
+        await ctx.notify_tools_changed()
         return "grown"
 
     @server.resource("note://welcome")
