@@ -1,0 +1,72 @@
+"""Serving the server in a Python file, whether or not the file starts it.
+
+`python -m trio_mcp.cli.script FILE [ARGS]` is what a `.py` TARGET runs.
+"""
+
+import ast
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from ..server.server import Server
+
+_OTHER_SDKS = {"mcp", "fastmcp"}
+
+
+def serve(spec: str, args: list[str], store: Any = None, **http_options: Any) -> None:
+    """Serve `file.py` or `file.py:name` on stdio, or on HTTP if `http_options` has a port."""
+    file, _, name = (spec, "", "") if spec.endswith(".py") else spec.rpartition(":")
+    path = Path(file)
+    tree = ast.parse(path.read_bytes(), file)
+    mentions = _mentions(tree)
+    if http_options and "trio_mcp" not in mentions and mentions & _OTHER_SDKS:
+        sys.exit(f"Error: {file} uses another SDK. Serve it with: trio-mcp proxy {file} --port N")
+    run, served = Server.run, []
+
+    def run_as_asked(server: Server, **own_options: Any) -> None:
+        served.append(server)
+        server.store = store or server.store
+        run(server, **(own_options | http_options if http_options else {}))
+
+    # The file's main block may finish setting the server up, so it runs if it can be steered.
+    picks_transport = bool(mentions & {"serve_http", "serve_stdio"})
+    is_main = not (name or (picks_transport and (http_options or "serve_stdio" not in mentions)))
+    module = ModuleType("__main__" if is_main else f"_served_{path.stem}")
+    module.__file__, sys.modules[module.__name__] = file, module
+    sys.argv = [file, *args]
+    sys.path.insert(0, str(path.resolve().parent))
+    Server.run = run_as_asked  # type: ignore[method-assign, assignment]
+    exec(compile(tree, file, "exec"), vars(module))
+    if not (served or (is_main and "__main__" in mentions)):
+        _find(module, file, name).run()
+
+
+def _mentions(tree: ast.AST) -> set[object]:
+    """The names, packages and strings in a file."""
+    found: set[object] = set()
+    for node in ast.walk(tree):
+        for field in ("id", "attr", "name", "module", "value"):
+            if isinstance(text := getattr(node, field, None), str):
+                is_prose = isinstance(node, ast.Constant) and text != "__main__"
+                found.add(None if is_prose else text.partition(".")[0])
+    return found
+
+
+def _find(module: ModuleType, file: str, name: str) -> Any:
+    servers = {
+        key: value
+        for key, value in vars(module).items()
+        if name in ("", key)
+        and any(k is Server or k.__name__ in ("FastMCP", "MCPServer") for k in type(value).__mro__)
+    }
+    if not servers:
+        sys.exit(f"Error: {file} has no top-level server{f' named {name}' if name else ''}.")
+    if len({id(server) for server in servers.values()}) > 1:
+        choices = " or ".join(f"{file}:{key}" for key in servers)
+        sys.exit(f"Error: {file} has several servers. Choose one: {choices}")
+    return next(iter(servers.values()))
+
+
+if __name__ == "__main__":
+    serve(sys.argv[1], sys.argv[2:])

@@ -1,0 +1,1 @@
+"""Many servers from an mcpServers file, and proxies that publish servers again."""
