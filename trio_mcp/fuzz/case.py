@@ -58,10 +58,17 @@ class Case(msgspec.Struct, omit_defaults=True):
     bare: bool = False
     # Seconds that its calls are known to need.
     needs: float = 0
+    # Its messages are separate cases, which share one write only to save time.
+    packed: bool = False
 
     @classmethod
     def of(cls, *messages: Message | bytes | dict[str, Any]) -> "Case":
         return cls([step(*messages)])
+
+    def unpack(self) -> "list[Case]":
+        if not self.packed:
+            return [self]
+        return [Case([step(message)], needs=self.needs) for message in self.steps[0].messages]
 
 
 def step(*messages: Message | bytes | dict[str, Any], **options: Any) -> Step:

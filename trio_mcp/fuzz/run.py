@@ -53,7 +53,7 @@ class Run:
         self._urgent = False
 
     def observe(self, catalog: Catalog, history: list[Case], outcome: Outcome) -> None:
-        self.report.cases += 1
+        self.report.cases += len(history[-1].steps[0].messages) if history[-1].packed else 1
         for violation in outcome.violations:
             signature = violation.signature
             self._counts[signature] += 1

@@ -129,7 +129,8 @@ class Search:
 
         weights = [_weight(subject) for subject in self.subjects]
         for subject, weight in zip(self.subjects, weights, strict=True):
-            cases = subject.search(kit.writer, dice(subject.method + subject.name), self.timeout)
+            own = dice(subject.method + subject.name)
+            cases = subject.search(kit.writer, own, self.timeout, pack=not kit.target.url)
             self._sources.append(_Source(cases, 50 * weight / sum(weights), subject=subject))  # type: ignore[arg-type]
         general = [
             (probes.protocol(kit, dice("protocol")), 60),

@@ -15,8 +15,9 @@ from urllib.parse import quote
 import jsonschema_rs
 
 from . import handles
-from .case import ABSENT, Case, Path, Writer, dig, encode, put, walk
+from .case import ABSENT, Case, Path, Writer, dig, encode, put, step, walk
 from .catalog import Catalog
+from .expect import Sent
 from .generate import DURATION, Compiler, UnusableSchema, solve
 from .session import Outcome
 from .values import MISFITS, Dice, harmless, magnitude
@@ -29,6 +30,7 @@ _EXPRESSION = re.compile(r"\{([+#./;?&]?)([^{}]*)\}")
 _WORD = re.compile(r"[\w][\w.:/@+-]{0,60}\w|\w")
 _MAX_WORDS = 600
 _MAX_PAIRS = 1500
+_PACK = 24
 # Tried first on an argument that may be a time, in seconds or in milliseconds.
 _DURATIONS = (0.03, 0.3, 1, 30, 300)
 
@@ -104,13 +106,13 @@ class Subject:
                     return False
         return True
 
-    def search(self, writer: Writer, dice: Dice, timeout: float) -> Source:
-        """Edges in order and random values in turn, so that a short run has some of each."""
+    def search(self, writer: Writer, dice: Dice, timeout: float, pack: bool) -> Source:
+        """With `pack`, random cases of a quick subject go several to a write."""
         for base in self.bases if self.latency is None else self.bases[:1]:
             outcome = yield self._case(writer, base, timeout if self.latency is None else None)
             if not outcome.broke:
                 self.latency = min(self.latency or math.inf, outcome.seconds)
-                self._learn(base, outcome, dice)
+                self._study(base, outcome, dice)
         if not self.timed and (self.latency or 0) > 0.2:
             self._note_slow(base, outcome)
         for name, node in self.node.branches[0].members.items():
@@ -128,22 +130,35 @@ class Subject:
                     singles.setdefault(path, []).append(value)
         self.calibrated = True
         pairs = self._pairs(singles, dice)
+        packing = pack
         while True:
-            arguments = next(pairs, ABSENT) if dice.random() < 0.5 else ABSENT
-            for _ in range(30):
-                if arguments is not ABSENT and self.admits(arguments):
-                    break
-                arguments = self._random(dice)
-            else:
-                arguments = self.bases[0]
-            outcome = yield self._case(writer, arguments)
-            self._learn(arguments, outcome, dice)
+            count = _PACK if packing and self.is_quick and dice.random() < 0.7 else 1
+            drawn = [self._draw(pairs, dice) for _ in range(count)]
+            requests = [self._request(writer, arguments) for arguments in drawn]
+            outcome = yield Case([step(*requests)], needs=self._needs, packed=count > 1)
+            packing &= not outcome.broke
+            if not (outcome.broke or self._is_costly(outcome)):
+                calls = {sent.id: sent for sent in outcome.sents}
+                for arguments, request in zip(drawn, requests, strict=True):
+                    self._learn(arguments, calls.get(request["id"]), dice)
+
+    def _draw(self, pairs: Iterator[Any], dice: Dice) -> Any:
+        arguments = next(pairs, ABSENT) if dice.random() < 0.3 else ABSENT
+        for _ in range(30):
+            if arguments is not ABSENT and self.admits(arguments):
+                return arguments
+            arguments = self._random(dice)
+        return self.bases[0]
+
+    @property
+    def _needs(self) -> float:
+        return 2 * (self.latency or 0)
+
+    def _request(self, writer: Writer, arguments: Any) -> dict[str, Any]:
+        return self.request(writer, arguments, progress=not self.timed or writer.next_id() % 3 > 0)
 
     def _case(self, writer: Writer, arguments: Any, needs: float | None = None) -> Case:
-        progress = not self.timed or writer.next_id() % 3 > 0
-        case = Case.of(self.request(writer, arguments, progress=progress))
-        case.needs = 2 * (self.latency or 0) if needs is None else needs
-        return case
+        return Case([step(self._request(writer, arguments))], needs=needs or self._needs)
 
     def _is_costly(self, outcome: Outcome) -> bool:
         limit = COSTLY_SECONDS + 1.5 * (self.latency or 0)
@@ -168,7 +183,7 @@ class Subject:
             if self._is_costly(outcome):
                 self._caps[key] = size / 10
                 self._note_slow(arguments, outcome)
-        self._learn(arguments, outcome, dice)
+        self._study(arguments, outcome, dice)
         return outcome
 
     def _pairs(self, singles: dict[Path, list[Any]], dice: Dice) -> Iterator[Any]:
@@ -204,14 +219,22 @@ class Subject:
             return put(arguments, path, dice.pick((*MISFITS, dice.anything())))
         return arguments
 
-    def _learn(self, arguments: Any, outcome: Outcome, dice: Dice) -> None:
-        if outcome.broke or not outcome.sents or not (call := outcome.first).response or call.flaw:
+    def _study(self, arguments: Any, outcome: Outcome, dice: Dice) -> None:
+        if outcome.broke or not outcome.sents:
             return
         if self.asking is ABSENT and any(s.rounds or s.flaw == "a response" for s in outcome.sents):
             self.asking = arguments
-        if len(self._replies) > 60 or call.size > 20_000 or self._is_costly(outcome):
+        if not self._is_costly(outcome):
+            self._learn(arguments, outcome.first, dice)
+
+    def _learn(self, arguments: Any, call: Sent | None, dice: Dice) -> None:
+        if not (call and call.response) or call.flaw or call.barrier or call.size > 20_000:
             return
-        said = [p for _, p in walk(call.result or call.response.get("error")) if isinstance(p, str)]
+        # Replies that are all different say nothing about the paths that were taken.
+        if len(self._replies) > 60:
+            return
+        reply = dig(call.result, "content") or call.result or call.response.get("error")
+        said = [part for _, part in walk(reply) if isinstance(part, str)]
         kind = _kind(" ".join(said), arguments)
         if kind not in self._replies or dice.random() < 0.02:
             self.hear(" ".join(said))

@@ -103,6 +103,13 @@ class Triage:
         if suspect.answered_late:
             suspect.cleared = True
             return
+        # Each of a pack alone, in turn: then it is clear which one is to blame.
+        if alone[0].packed and await self._try(
+            suspect, alone[0].unpack(), min(PATIENCE, self.timeout)
+        ):
+            violation = suspect.violation
+            if violation.sent and violation.sent.case:
+                alone = suspect.cases = [violation.sent.case]
         if violation.is_silence and (slow := await self._merely_slow(suspect)):
             suspect.violation, suspect.shrunk = slow, True
             return
