@@ -36,9 +36,13 @@ if TYPE_CHECKING:
     from .server.http import asgi_app as asgi_app
     from .server.http import serve_http as serve_http
     from .server.limits import Limits as Limits
+    from .server.rate_limit import RateLimit as RateLimit
+    from .server.redis import RedisStore as RedisStore
     from .server.server import Server as Server
     from .server.stdio import serve_stdio as serve_stdio
     from .server.stdio import serve_stream as serve_stream
+    from .server.store import MemoryStore as MemoryStore
+    from .server.store import Store as Store
     from .tools.context import Context as Context
     from .tools.questions import Elicit as Elicit
     from .tools.questions import ElicitURL as ElicitURL
@@ -61,8 +65,11 @@ _EXPORTS = {
     "pool": "Pool open_pool",
     "server.http": "asgi_app serve_http",
     "server.limits": "Limits",
+    "server.rate_limit": "RateLimit",
+    "server.redis": "RedisStore",
     "server.server": "Server",
     "server.stdio": "serve_stdio serve_stream",
+    "server.store": "MemoryStore Store",
     "tools.context": "Context",
     "tools.questions": "Elicit ElicitURL Roots Sample",
     "tools.tool": "Tool",
@@ -71,7 +78,8 @@ _EXPORTS = {
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 
 if not TYPE_CHECKING:
-    __all__ = sorted(_MODULES)
+    # A star import must work without the extras.
+    __all__ = sorted(_MODULES.keys() - {"RedisStore"})
 
     def __getattr__(name):
         if name in ("auth", "codec", "testing", "types"):
@@ -82,4 +90,4 @@ if not TYPE_CHECKING:
         return value
 
     def __dir__():
-        return __all__
+        return sorted(_MODULES)

@@ -82,6 +82,9 @@ class Calls:
         self._runtime = runtime
         self._suspended: dict[str, Call] = {}
 
+    def __len__(self) -> int:
+        return len(self._suspended)
+
     async def start(self, ctx: RequestContext, body: Body) -> Any:
         ctx.asker = ctx.call = call = Call(ctx)
         self._runtime.nursery.start_soon(self._run, call, body, name="trio_mcp call")
@@ -92,9 +95,9 @@ class Calls:
         call = self._suspended.get(state)
         if call is None or fingerprint(call.ctx) != fingerprint(retry):
             raise InvalidParamsError(
-                "The requestState is unknown, spent or expired, or belongs to another request or "
-                "user. If several workers serve this address, give them a shared `store`, or mark "
-                "the function `rerun=True`."
+                "The requestState is unknown, spent or expired, belongs to another request or "
+                "user, or its worker is gone. If several workers serve this address, give them a "
+                "shared `store`, or mark the function `rerun=True`."
             )
         del self._suspended[state]
         call.state, call.attended, call.scope.deadline = None, True, math.inf
@@ -126,6 +129,9 @@ class Calls:
 
     def _suspend(self, call: Call) -> types.InputRequiredResult:
         limits = self._runtime.limits
+        if self._runtime.server.stateless:
+            message = "A stateless server can ask only from a function marked `rerun=True`"
+            raise RPCError(INTERNAL_ERROR, message)
         if len(self._suspended) >= limits.max_suspended:
             message = f"Too many calls are waiting for an answer (limit {limits.max_suspended})"
             raise RPCError(OVERLOADED, message)

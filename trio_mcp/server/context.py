@@ -71,12 +71,12 @@ class RequestContext(Context):
         self.exchange = exchange
         self.revision = revision
         self.head = head
-        self.meta = meta
+        self.fields = meta
         self.method = exchange.request.method
 
     def attach(self, retry: RequestContext) -> None:
         """Carry on under a later request, with its credentials and its progress token."""
-        self.session, self.exchange, self.meta = retry.session, retry.exchange, retry.meta
+        self.session, self.exchange, self.fields = retry.session, retry.exchange, retry.fields
         self._progress = -math.inf
 
     # Computed on demand, since most calls look at none of them.
@@ -97,6 +97,10 @@ class RequestContext(Context):
         return codec.parse(self.exchange.request.params, types.JSONObject)
 
     @property
+    def meta(self) -> types.JSONObject:
+        return codec.parse(self.exchange.request.params, types.RequestParams).meta or {}
+
+    @property
     def owner(self) -> str | None:
         """Whom state that outlives this request is bound to."""
         return self.user and self.user.key  # type: ignore[no-any-return]
@@ -107,17 +111,19 @@ class RequestContext(Context):
 
     @property
     def wants_progress(self) -> bool:
-        return self.meta.progress_token is not None or (self.call is not None and self.call.is_task)
+        return self.fields.progress_token is not None or (
+            self.call is not None and self.call.is_task
+        )
 
     @property
     def _client(self) -> Meta | Session:
         """A modern client describes itself in each request, a legacy one once."""
-        return self.meta if self.revision.modern else self.session
+        return self.fields if self.revision.modern else self.session
 
     async def progress(
         self, progress: float, total: float | None = None, message: str | None = None
     ) -> None:
-        token = self.meta.progress_token
+        token = self.fields.progress_token
         if self.call is not None and self.call.is_task:
             self.call.report(message or (f"{progress:g}" + (f" of {total:g}" if total else "")))
         elif token is not None and self._progress < progress < math.inf:
@@ -142,7 +148,8 @@ class RequestContext(Context):
         await self.exchange.send(codec.encode(codec.Notification(method, params)))
 
     async def detach(self) -> None:
-        if self.call is not None and not self.call.is_task and self.supports("tasks"):
+        may_detach = self.supports("tasks") and not self.session.server.stateless
+        if may_detach and self.method == "tools/call" and self.call and not self.call.is_task:
             await self.session.runtime.tasks.adopt(self.call)
         await trio.lowlevel.checkpoint()
 

@@ -33,6 +33,9 @@ class Listeners:
     def __init__(self) -> None:
         self._index: dict[Change, set[Listener]] = {}
 
+    def __len__(self) -> int:
+        return len(set().union(*self._index.values()))
+
     def open(self, wanted: Iterable[Change]) -> Listener:
         listener = Listener(self._index)
         listener.want(wanted)

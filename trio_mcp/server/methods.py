@@ -177,11 +177,13 @@ async def complete(function: Function, ctx: RequestContext) -> types.CompleteRes
 
 async def discover(ctx: RequestContext) -> types.DiscoverResult:
     server = ctx.session.server
-    offered = msgspec.structs.replace(
-        declared := server.capabilities,
-        extensions={**(declared.extensions or {}), revisions.TASKS: {}},
-        experimental={**(declared.experimental or {}), revisions.CANCEL_SUSPENDED: {}},
-    )
+    offered = server.capabilities
+    if not server.stateless:
+        offered = msgspec.structs.replace(
+            offered,
+            extensions={**(offered.extensions or {}), revisions.TASKS: {}},
+            experimental={**(offered.experimental or {}), revisions.CANCEL_SUSPENDED: {}},
+        )
     return types.DiscoverResult(list(REVISIONS), offered, server.instructions, **server.cache_hints)
 
 

@@ -21,19 +21,22 @@ _MIN_KEY_LENGTH = 32
 
 class _State(msgspec.Struct, array_like=True):
     request: str
+    prefix: str
     expires: float
     # By key: the digest of the question, and its answer if it has one yet.
     asked: dict[str, tuple[str, types.JSONObject | None]]
 
 
 class Reruns:
-    """The first key seals, and any of them opens. Without keys, only this process can."""
+    """The first key seals, and any opens. Without keys, only this process and its forks can."""
 
     def __init__(self, keys: Sequence[str | bytes], ttl: float) -> None:
         keys = [keys] if isinstance(keys, str | bytes) else keys
         if any(len(key) < _MIN_KEY_LENGTH for key in keys):
             raise ValueError(f"Each of `state_keys` needs at least {_MIN_KEY_LENGTH} characters")
+        self._is_private = not keys
         self._keys = [key.encode() if isinstance(key, str) else key for key in keys]
+        self._keys = self._keys or [os.urandom(_MIN_KEY_LENGTH)]
         self._ttl = ttl
 
     async def run(self, ctx: RequestContext, body: Body) -> Any:
@@ -50,17 +53,22 @@ class Reruns:
             result = await body()
         if not replay.missing:
             return result
-        state = codec.encode(_State(request, time.time() + self._ttl, replay.asked))
-        return types.InputRequiredResult(replay.missing, self._fernet.encrypt(state).decode())
+        # A key of its own makes the worker put its name on the state, so that the retry finds it.
+        prefix = f"{ctx.session.runtime.workers.id}." if self._is_private else ""
+        state = codec.encode(_State(request, prefix, time.time() + self._ttl, replay.asked))
+        sealed = prefix + self._fernet.encrypt(state).decode()
+        return types.InputRequiredResult(replay.missing, sealed)
 
     def _open(self, sealed: str, request: str) -> _State:
         from cryptography.fernet import InvalidToken
 
         try:
-            token = sealed.encode()
+            token = sealed.rpartition(".")[2].encode()
             state = codec.parse(self._fernet.decrypt(token), _State)
             # Base64 decoding skips stray characters, which would let an altered state pass.
-            is_intact = urlsafe_b64encode(urlsafe_b64decode(token)) == token
+            is_intact = (
+                sealed == state.prefix + urlsafe_b64encode(urlsafe_b64decode(token)).decode()
+            )
         except InvalidToken:
             raise InvalidParamsError(
                 "The requestState was altered, or sealed by a server with other `state_keys`"
@@ -73,8 +81,7 @@ class Reruns:
     def _fernet(self) -> Any:
         from cryptography.fernet import Fernet, MultiFernet
 
-        keys = self._keys or [os.urandom(32)]
-        return MultiFernet([Fernet(urlsafe_b64encode(sha256(key).digest())) for key in keys])
+        return MultiFernet([Fernet(urlsafe_b64encode(sha256(k).digest())) for k in self._keys])
 
 
 class _Replay:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
@@ -14,6 +13,7 @@ from .._protocol.changes import Change
 from .calls import Calls
 from .listeners import Listeners
 from .tasks import Tasks
+from .workers import Workers
 
 if TYPE_CHECKING:
     from .server import Server
@@ -30,27 +30,22 @@ class Runtime:
         self.server = server
         self.limits = server.limits
         self.store = server.store
-        self.worker = os.urandom(8).hex()
+        self.namespace = f"trio-mcp:{server.info.name}"
         self.calls = Calls(self)
         self.tasks = Tasks(self)
         self.listeners = Listeners()
+        self.workers = Workers(self.store, self.namespace, self.listeners)
+        self.new_id = self.workers.new_id
+        self.requests = self.in_flight = 0
         self.guests: set[trio.CancelScope] = set()
         self._home, self._is_shared = home, is_shared
         self._token = trio.lowlevel.current_trio_token()
         self._scope = trio.CancelScope()
 
-    def new_id(self) -> str:
-        """An unguessable id that names the worker which holds its session, call or task."""
-        return f"{self.worker}.{os.urandom(18).hex()}"
-
-    def key(self, *parts: str) -> str:
-        """A name in the store, which servers of other names may be using too."""
-        return ":".join(("trio-mcp", self.server.info.name, *parts))
-
     def publish(self, change: Change) -> None:
         """Safe to call from any thread."""
         if trio.lowlevel.in_trio_run() and trio.lowlevel.current_trio_token() is self._token:
-            self.listeners.publish(change)
+            self.workers.publish(change)
         else:
             self._token.run_sync_soon(self.publish, change, idempotent=True)
 
@@ -72,6 +67,7 @@ class Runtime:
         lifespan: Callable[[Server], Any] = self.server.lifespan or (lambda _: nullcontext())
         with self._scope:
             async with lifespan(self.server) as self.state, open_nursery() as self.nursery:
+                await self.workers.start(self.nursery)
                 self._scope.shield = True
                 task_status.started()
                 await trio.sleep_forever()

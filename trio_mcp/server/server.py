@@ -25,12 +25,24 @@ from .runtime import Runtime, running
 from .store import MemoryStore, Store
 
 if TYPE_CHECKING:
+    from .._protocol.tracing import Tracer
     from ..auth import Verifier
     from ..auth.user import User
 
 F = TypeVar("F", bound=Callable[..., Any])
 CallNext = Callable[[Context], Awaitable[Any]]
 Middleware = Callable[[Context, CallNext], Awaitable[Any]]
+
+
+class ServerStatistics(msgspec.Struct, frozen=True):
+    requests: int
+    requests_in_flight: int
+    suspended_calls: int
+    #: Tasks that this worker is running.
+    tasks: int
+    #: Open subscriptions and legacy sessions.
+    listeners: int
+    store_connected: bool
 
 
 class Server:
@@ -41,6 +53,8 @@ class Server:
     `tools` publishes a toolbox, without the tools that need approval unless `publish_gated`.
     Lists come whole unless `page_size` is set, and clients may reuse them for `cache_ttl` seconds.
     `state_keys` seal the state of `rerun` functions, and `store` is what several workers share.
+    A `stateless` server keeps nothing between requests, so its workers need to share nothing.
+    `trace` is an OpenTelemetry tracer provider, or `True` for the global one.
     """
 
     def __init__(
@@ -60,6 +74,8 @@ class Server:
         cache_scope: Literal["public", "private"] = "private",
         state_keys: Sequence[str | bytes] = (),
         store: Store | None = None,
+        stateless: bool = False,
+        trace: Any = None,
         limits: Limits | None = None,
     ) -> None:
         if page_size is not None and page_size < 1:
@@ -80,10 +96,15 @@ class Server:
         }
         self.limits = limits or Limits()
         self.store = store or MemoryStore()
+        self.stateless = stateless
         self.reruns = Reruns(state_keys, self.limits.suspend_ttl)
         self.runtimes: list[Runtime] = []
         self.result_meta = {SERVER_INFO: msgspec.Raw(codec.encode(self.info))}
         self.dispatch: Callable[[Any], Awaitable[Any]] = methods.route
+        if trace:
+            from .._protocol.tracing import Tracer
+
+            middleware = [partial(_traced, Tracer(trace)), *middleware]
         for layer in reversed(middleware):
             self.dispatch = partial(_through, layer, self.dispatch)
         self.tools.watchers.append(partial(self.list_changed, "tools"))
@@ -168,11 +189,14 @@ class Server:
     @property
     def capabilities(self) -> types.ServerCapabilities:
         has = self.methods.__contains__
-        changing = types.ListCapability(list_changed=True)
+        notifies = not self.stateless
+        changing = types.ListCapability(list_changed=notifies)
         return types.ServerCapabilities(
             tools=changing if has("tools/call") else None,
             prompts=changing if has("prompts/get") else None,
-            resources=types.ResourcesCapability(True, True) if has("resources/read") else None,
+            resources=types.ResourcesCapability(notifies, notifies)
+            if has("resources/read")
+            else None,
             completions={} if has("completion/complete") else None,
             logging={},
         )
@@ -187,6 +211,18 @@ class Server:
         tool = self.tools.get(name or "") if method == "tools/call" else None
         return tool.scopes if tool and self.shows(tool, None) else frozenset()
 
+    def statistics(self) -> ServerStatistics:
+        """Counts for this process, since the server began to run."""
+        runtimes = self.runtimes
+        return ServerStatistics(
+            requests=sum(runtime.requests for runtime in runtimes),
+            requests_in_flight=sum(runtime.in_flight for runtime in runtimes),
+            suspended_calls=sum(len(runtime.calls) for runtime in runtimes),
+            tasks=sum(len(runtime.tasks) for runtime in runtimes),
+            listeners=sum(len(runtime.listeners) for runtime in runtimes),
+            store_connected=bool(runtimes) and all(r.workers.is_connected for r in runtimes),
+        )
+
     @asynccontextmanager
     async def running(self) -> AsyncIterator[Server]:
         """Run the lifespan, and hold the calls that outlive a request, for all who serve meanwhile.
@@ -197,11 +233,26 @@ class Server:
         async with running(self, is_shared=True):
             yield self
 
-    def run(self, *, port: int | None = None, **http_options: Any) -> None:
-        """Serve stdio, or HTTP on `port`, until the input ends, Ctrl-C or SIGTERM."""
+    def run(
+        self,
+        *,
+        port: int | None = None,
+        workers: int = 1,
+        stateless: bool = False,
+        **http_options: Any,
+    ) -> None:
+        """Serve stdio, or HTTP on `port`, until the input ends, Ctrl-C or SIGTERM.
+
+        More `workers` are forked processes, which need a shared `store` or to be `stateless`.
+        """
         from .main import run
 
-        run(self, port, http_options)
+        self.stateless |= stateless
+        if workers == 1:
+            return run(self, port, http_options)
+        from .supervisor import supervise
+
+        supervise(self, workers, port, http_options)
 
 
 def _decorator(function: Any, add: Callable[[Any], object]) -> Any:
@@ -216,3 +267,12 @@ def _decorator(function: Any, add: Callable[[Any], object]) -> Any:
 
 async def _through(layer: Middleware, inner: Callable[[Any], Awaitable[Any]], ctx: Context) -> Any:
     return await layer(ctx, inner)
+
+
+async def _traced(tracer: Tracer, ctx: Context, call_next: CallNext) -> Any:
+    with tracer.span(ctx.method, ctx.name, ctx.protocol_version or "", ctx.meta) as span:
+        span.set_request_id(ctx.request_id)
+        result = await call_next(ctx)
+        if result.get("isError") if isinstance(result, dict) else getattr(result, "is_error", 0):
+            span.tool_failed()
+        return result

@@ -61,8 +61,13 @@ class Session:
         revision = _MODERN.get(meta.version)  # type: ignore[arg-type]
         if revision is None or meta.capabilities is None:
             revision = self._revision_for(request.method, meta)
-        server = self.server
-        result = await server.dispatch(RequestContext(self, exchange, revision, head, meta))
+        server, runtime = self.server, self.runtime
+        runtime.requests += 1
+        runtime.in_flight += 1
+        try:
+            result = await server.dispatch(RequestContext(self, exchange, revision, head, meta))
+        finally:
+            runtime.in_flight -= 1
         return revision.result(request.method, result, server.result_meta)
 
     def notified(self, notification: codec.Notification, user: Any = None) -> None:

@@ -30,8 +30,11 @@ _FORMAT = 1
 _RETRY_DELAY = 1.0
 
 
-class _Record(msgspec.Struct):
+class _Versioned(msgspec.Struct):
     version: int
+
+
+class _Record(_Versioned):
     owner: str | None
     task: types.Task
 
@@ -41,6 +44,9 @@ class Tasks:
         self._runtime = runtime
         self._ttl = runtime.limits.task_ttl
         self._calls: dict[str, Call] = {}
+
+    def __len__(self) -> int:
+        return len(self._calls)
 
     async def adopt(self, call: Call) -> None:
         """Make a call a task. Its exchange is then answered with the task's id."""
@@ -120,22 +126,29 @@ class Tasks:
             task, ttl_ms=int((age + self._ttl) * 1000), poll_interval_ms=int(interval * 1000)
         )
 
+    def _key(self, id: str) -> str:
+        return f"{self._runtime.namespace}:task:{id}"
+
     async def _save(self, call: Call, task: types.Task) -> None:
         record = codec.encode(_Record(_FORMAT, call.ctx.owner, task))
-        await self._runtime.store.put(self._runtime.key("task", task.task_id), record, self._ttl)
+        await self._runtime.store.put(self._key(task.task_id), record, self._ttl)
 
     async def _load(self, id: str, owner: str | None) -> types.Task:
         try:
-            data = await self._runtime.store.get(self._runtime.key("task", id[:200]))
+            data = await self._runtime.store.get(self._key(id[:200]))
         except TransportError as error:
             raise RPCError(INTERNAL_ERROR, f"Cannot look up the task. {error}") from None
+        if data is not None and (version := codec.parse(data, _Versioned).version) != _FORMAT:
+            message = f"The task was stored in format {version}, and this worker reads {_FORMAT}"
+            raise RPCError(INTERNAL_ERROR, message)
         record = None if data is None else codec.parse(data, _Record)
         if record is None or record.owner != owner:
             raise InvalidParamsError("The task is unknown or has expired")
         if record.task.status != "working":
             return record.task
-        error_ = types.Error(INTERNAL_ERROR, "The worker that ran the task stopped before its end")
-        return _failed(record.task, error_)
+        # A running task's requests go to its worker. They get here only if that is gone.
+        message = "The worker that ran the task stopped before its end"
+        return _failed(record.task, types.Error(INTERNAL_ERROR, message))
 
 
 def _failed(task: types.Task, error: types.Error) -> types.Task:

@@ -49,6 +49,11 @@ class Context:
         return {}
 
     @property
+    def meta(self) -> types.JSONObject:
+        """A copy of the current request's `_meta`."""
+        return {}
+
+    @property
     def wants_progress(self) -> bool:
         return self._on_progress is not None
 

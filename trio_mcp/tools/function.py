@@ -25,7 +25,10 @@ _asdict = msgspec.structs.asdict
 class Function:
     def __init__(self, function: Callable[..., Any]) -> None:
         inner = inspect.unwrap(function)
+        # What a partial has bound is not the caller's to see or to change.
+        hidden: set[str | None] = set()
         while isinstance(inner, partial):
+            hidden.update(inner.keywords)
             inner = inner.func
         self.name: str = getattr(inner, "__name__", type(inner).__name__)
         if not inspect.isroutine(inner):
@@ -44,7 +47,8 @@ class Function:
             raise TypeError(f"{self.name} takes a Context, so it must be `async def`")
         self.returns: Any = self._hints.get("return", Any)
         parameters = inspect.signature(function).parameters
-        self.parameters = [p for p in parameters.values() if p.name != self._context_name]
+        hidden.add(self._context_name)
+        self.parameters = [p for p in parameters.values() if p.name not in hidden]
         if any(p.kind in (_Parameter.POSITIONAL_ONLY, p.VAR_POSITIONAL) for p in self.parameters):
             raise TypeError(f"{self.name} must take its arguments by name")
         self.description, self._described = _read_docstring(inspect.getdoc(inner))

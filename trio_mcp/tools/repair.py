@@ -20,9 +20,9 @@ _MAX_DEPTH = 32
 _MAX_OPTIONS = 256
 
 
-def repair(arguments: Any, schema: JSONObject) -> Any:
+def repair(arguments: JSONObject, schema: JSONObject) -> JSONObject:
     """Read JSON that came as text, `2.0` as `2`, and `null` for an optional value as absent."""
-    return _repair(arguments, _options([schema], schema), schema, _MAX_DEPTH)
+    return dict(_repair(arguments, _options([schema], schema), schema, _MAX_DEPTH))
 
 
 def _repair(value: Any, options: list[JSONObject], root: JSONObject, depth: int) -> Any:

@@ -106,7 +106,7 @@ class Tool:
         """The arguments, validated and if need be repaired, or `InvalidParamsError`."""
         schema = self._schema
         if isinstance(arguments, dict) and schema.is_valid(arguments):
-            return dict(arguments)
+            return arguments
         values = read_arguments(_as_json(arguments))
         if schema.is_valid(values):
             return values

@@ -1,0 +1,40 @@
+"""A per-user rate limit, as middleware."""
+
+import math
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import trio
+
+from ..errors import OVERLOADED, RPCError
+from ..tools.context import Context
+
+_MAX_USERS = 100_000
+
+
+class RateLimit:
+    """Each user may make `burst` requests at once, and then `per_second` of them, on each worker.
+
+    Callers without a user share one allowance. A refusal has `retryAfterMs` in its data.
+    """
+
+    def __init__(self, per_second: float, *, burst: int | None = None) -> None:
+        self._rate = per_second
+        self._burst = math.ceil(per_second) if burst is None else burst
+        if per_second <= 0 or self._burst < 1:
+            raise ValueError("`per_second` and `burst` must be positive")
+        # Least recently seen first: what each may still spend, and when that was so.
+        self._allowances: dict[str | None, tuple[float, float]] = {}
+
+    async def __call__(self, ctx: Context, call_next: Callable[[Context], Awaitable[Any]]) -> Any:
+        key, now = ctx.user.key if ctx.user else None, trio.current_time()
+        left, then = self._allowances.pop(key, (self._burst, now))
+        left = min(self._burst, left + (now - then) * self._rate)
+        self._allowances[key] = (left - 1 if left >= 1 else left, now)
+        if len(self._allowances) > _MAX_USERS:
+            del self._allowances[next(iter(self._allowances))]
+        if left < 1:
+            wait = math.ceil((1 - left) / self._rate * 1000)
+            message = f"Too many requests (limit {self._rate:g} a second)"
+            raise RPCError(OVERLOADED, message, {"retryAfterMs": wait})
+        return await call_next(ctx)

@@ -1,0 +1,257 @@
+"""One worker's tie to the others that serve the same address, through their store.
+
+Sessions, suspended calls and running tasks stay in the worker that began them, and their ids name
+it. A request that lands elsewhere goes there through a tunnel. Changes go to every worker.
+"""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+from collections import deque
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Literal
+
+import msgspec
+import trio
+
+from .. import codec
+from .._concurrency import MergingQueue
+from .._protocol.changes import Change
+from ..errors import TransportError
+from .listeners import Listeners
+from .store import Store
+
+logger = logging.getLogger("trio_mcp")
+_FORMAT = 1
+_ID = re.compile(r"([0-9a-f]{16})\.")
+_RETRY_DELAY = 0.5
+# After an outage, the others get this long to come back before their absence counts as death.
+_SETTLING_TIME = 3.0
+_BEAT, _SILENCE = 1.0, 5.0
+# Bytes that a tunnel may have on their way. Redis drops a subscriber that falls far behind.
+_WINDOW = 2 * 2**20
+
+
+class _Frame(msgspec.Struct, array_like=True):
+    version: int
+    kind: Literal["change", "open", "data", "read", "close", "beat"]
+    sender: str
+    #: Rises whenever the sender may have lost a frame, and so has given up its tunnels.
+    epoch: int
+    tunnel: bytes
+    data: bytes
+
+
+class Tunnel:
+    """Ordered messages between two workers. Both methods raise `TransportError` once it breaks."""
+
+    def __init__(self, workers: Workers, peer: str, id: bytes) -> None:
+        self._workers, self.peer, self.id = workers, peer, id
+        self.epoch: int | None = None
+        self.heard = trio.current_time()
+        self._inbox: deque[bytes] = deque()
+        self._changed = trio.lowlevel.ParkingLot()
+        self._failure: str | None = None
+        self._unread = self._unreported = 0
+
+    async def send(self, data: bytes) -> None:
+        while self._unread > _WINDOW and self._failure is None:
+            await self._changed.park()
+        if self._failure is not None:
+            raise TransportError(self._failure)
+        self._unread += len(data)
+        await self._workers.send(self.peer, "data", self.id, data)
+
+    async def receive(self) -> bytes:
+        while not self._inbox:
+            if self._failure is not None:
+                raise TransportError(self._failure)
+            await self._changed.park()
+        self._unreported += len(data := self._inbox.popleft())
+        if self._unreported > _WINDOW // 2:
+            count, self._unreported = self._unreported, 0
+            await self._workers.send(self.peer, "read", self.id, b"%d" % count)
+        return data
+
+    def close(self) -> None:
+        if self._failure is None:
+            self.fail("The tunnel is closed")
+            self._workers.send_soon(self.peer, "close", self.id)
+
+    def fail(self, reason: str) -> None:
+        self._failure = self._failure or reason
+        self._workers.tunnels.pop(self.id, None)
+        self._changed.unpark_all()
+
+    def take(self, frame: _Frame) -> None:
+        self.epoch = frame.epoch
+        if frame.kind == "close":
+            self.fail("The other worker closed the tunnel")
+        elif frame.kind == "read":
+            self._unread -= int(frame.data)
+        else:
+            self._inbox.append(frame.data)
+        self._changed.unpark_all()
+
+
+class Workers:
+    _nursery: trio.Nursery
+
+    def __init__(self, store: Store, namespace: str, listeners: Listeners) -> None:
+        self.id = os.urandom(8).hex()
+        self.tunnels: dict[bytes, Tunnel] = {}
+        #: Serves a tunnel that another worker opened, given its first message.
+        self.on_tunnel: Callable[[Tunnel, bytes], Awaitable[None]] | None = None
+        self.is_connected = False
+        self._store, self._namespace, self._listeners = store, namespace, listeners
+        self._changes = MergingQueue[Change]()
+        self._peers: dict[str, tuple[int, float]] = {}
+        self._epoch = 0
+        self._settled_at = 0.0
+        self._is_beating = False
+
+    def new_id(self) -> str:
+        """An id that names this worker, and is unguessable."""
+        return f"{self.id}.{os.urandom(18).hex()}"
+
+    def owner_of(self, id: object) -> str | None:
+        """The worker that an id names, if that is another."""
+        match = _ID.match(id) if isinstance(id, str) else None
+        return match[1] if match and match[1] != self.id else None
+
+    def publish(self, change: Change) -> None:
+        self._listeners.publish(change)
+        self._changes.put(change)
+
+    async def open_tunnel(self, peer: str, first: bytes) -> Tunnel | None:
+        """`None` if that worker is gone, in which case it has not seen `first`."""
+        if not self.is_connected:
+            raise TransportError("The store that the workers share is down", may_have_run=False)
+        tunnel = self._add(Tunnel(self, peer, os.urandom(12)))
+        try:
+            while not await self.send(peer, "open", tunnel.id, first):
+                if trio.current_time() >= self._settled_at:
+                    tunnel.fail("Nobody is there")
+                    return None
+                await trio.sleep(0.1)
+        except BaseException:
+            tunnel.close()
+            raise
+        return tunnel
+
+    async def send(self, peer: str, kind: str, tunnel: bytes = b"", data: bytes = b"") -> bool:
+        frame = msgspec.msgpack.encode((_FORMAT, kind, self.id, self._epoch, tunnel, data))
+        try:
+            return await self._store.publish(f"{self._namespace}:workers:{peer}", frame)
+        except TransportError as error:
+            self._give_up_tunnels(error)
+            raise
+
+    def send_soon(self, peer: str, kind: str, tunnel: bytes) -> None:
+        async def send() -> None:
+            # It may be a last word, as when this worker stops.
+            with trio.move_on_after(_BEAT, shield=True), suppress(TransportError):
+                await self.send(peer, kind, tunnel)
+
+        self._nursery.start_soon(send)
+
+    async def start(self, nursery: trio.Nursery) -> None:
+        """Return after the first try at the store, whether or not it was there."""
+        self._nursery, tried = nursery, trio.Event()
+        nursery.start_soon(self._stay_subscribed, tried)
+        nursery.start_soon(self._announce_changes)
+        await tried.wait()
+
+    async def _stay_subscribed(self, tried: trio.Event) -> None:
+        def ready() -> None:
+            self.is_connected = True
+            if tried.is_set():
+                logger.warning("The store is back")
+                self._settled_at = trio.current_time() + _SETTLING_TIME
+                self._listeners.publish_all()
+            tried.set()
+
+        channels = [f"{self._namespace}:workers:{name}" for name in ("all", self.id)]
+        while True:
+            try:
+                await self._store.subscribe(channels, self._receive, ready)
+            except TransportError as error:
+                if self.is_connected or not tried.is_set():
+                    logger.warning("Serving without the store until it is back. %s", error)
+                self.is_connected = False
+                self._give_up_tunnels(error)
+                tried.set()
+            await trio.sleep(_RETRY_DELAY)
+
+    async def _announce_changes(self) -> None:
+        async for change in self._changes:
+            try:
+                await self.send("all", "change", data=codec.encode(change))
+            except TransportError:
+                self._changes.put(change)
+                await trio.sleep(_SETTLING_TIME)
+
+    def _receive(self, message: bytes) -> None:
+        try:
+            frame = msgspec.msgpack.decode(message, type=_Frame)
+            change = (
+                msgspec.json.decode(frame.data, type=Change) if frame.kind == "change" else None
+            )
+        except msgspec.DecodeError:
+            return
+        if frame.version != _FORMAT or frame.sender == self.id:
+            return
+        if change is not None:
+            return self._listeners.publish(change)
+        if frame.kind == "open" and self.on_tunnel is not None:
+            opened = self._add(Tunnel(self, frame.sender, frame.tunnel))
+            opened.epoch = frame.epoch
+            self._nursery.start_soon(self._serve, self.on_tunnel, opened, frame.data)
+        elif tunnel := self.tunnels.get(frame.tunnel):
+            tunnel.take(frame)
+        elif frame.kind in ("open", "data"):
+            self.send_soon(frame.sender, "close", frame.tunnel)
+        if self.tunnels:
+            self._peers[frame.sender] = (frame.epoch, trio.current_time())
+
+    async def _serve(
+        self, handler: Callable[[Tunnel, bytes], Awaitable[None]], tunnel: Tunnel, first: bytes
+    ) -> None:
+        try:
+            await handler(tunnel, first)
+        except Exception:
+            logger.exception("A request from another worker failed")
+        finally:
+            tunnel.close()
+
+    def _add(self, tunnel: Tunnel) -> Tunnel:
+        self.tunnels[tunnel.id] = tunnel
+        if not self._is_beating:
+            self._is_beating = True
+            self._nursery.start_soon(self._beat)
+        return tunnel
+
+    async def _beat(self) -> None:
+        """Show the other ends of our tunnels that we live, and notice if they do not."""
+        while self.tunnels:
+            await trio.sleep(_BEAT)
+            gone = set()
+            with suppress(TransportError):
+                for peer in {tunnel.peer for tunnel in self.tunnels.values()}:
+                    if not await self.send(peer, "beat") and trio.current_time() > self._settled_at:
+                        gone.add(peer)
+            for tunnel in list(self.tunnels.values()):
+                epoch, heard = self._peers.get(tunnel.peer, (tunnel.epoch, 0.0))
+                is_silent = trio.current_time() - max(heard, tunnel.heard) > _SILENCE
+                if is_silent or tunnel.peer in gone or tunnel.epoch not in (None, epoch):
+                    tunnel.fail("The worker that held the call is gone")
+        self._peers.clear()
+        self._is_beating = False
+
+    def _give_up_tunnels(self, error: TransportError) -> None:
+        self._epoch += 1
+        for tunnel in list(self.tunnels.values()):
+            tunnel.fail(str(error))
