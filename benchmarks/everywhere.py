@@ -77,7 +77,10 @@ def rows_on(transport, era):
     def row(title, unit, targets, job, max_rounds=3, **options):
         sides = {OURS: ours.side(job, **options), MCP: theirs.side(job, **options)}
         title = f"{transport}, {era}: {title}"
-        return Row(title, unit, sides, targets, effort=0.2, max_rounds=max_rounds)
+        patience = 60 if options.get("setup") else 8
+        return Row(
+            title, unit, sides, targets, effort=0.2, max_rounds=max_rounds, patience=patience
+        )
 
     def sized_row(work, size, *targets):
         targets = [Target(work.times, MCP), *targets]

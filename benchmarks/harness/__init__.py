@@ -16,7 +16,7 @@ import pytest
 
 OURS, MCP, FASTMCP, TYPESCRIPT = "trio-mcp", "mcp", "FastMCP", "TypeScript"
 MIB = 2**20
-PATIENCE = 60  # Seconds after which a side counts as hung.
+NODE_WARM_UP = 3  # Seconds of load that Node needs to reach its full speed.
 
 
 class WrongAnswer(Exception):
@@ -76,6 +76,7 @@ class Row:
     lower_is_better: bool = False
     effort: float = 1  # Scales the length of a round.
     max_rounds: int = 100
+    patience: int = 60  # Seconds after which a round is given up.
     chart: bool = False
     medians: dict = field(default_factory=dict, init=False)
 
@@ -89,12 +90,12 @@ class Row:
 
 
 @contextmanager
-def _patience():
+def _give_up_after(seconds):
     def give_up(*_):
-        raise TimeoutError(f"no result in {PATIENCE} s")
+        raise TimeoutError(f"no result in {seconds} s")
 
     signal.signal(signal.SIGALRM, give_up)
-    signal.alarm(PATIENCE)
+    signal.alarm(seconds)
     try:
         yield
     finally:
@@ -116,7 +117,7 @@ def run_row(row, *, rounds, seconds, only_ours=False):
     @contextmanager
     def turn_of(name):
         try:
-            with _patience():
+            with _give_up_after(row.patience):
                 yield
         except pytest.skip.Exception as missing:
             sides[name]["skipped"] = missing.msg
@@ -127,7 +128,7 @@ def run_row(row, *, rounds, seconds, only_ours=False):
         for name in names:
             with turn_of(name):
                 measures[name] = stack.enter_context(row.sides[name])
-                measures[name](2 * seconds)  # Fills caches and lets Node's compiler settle.
+                measures[name](NODE_WARM_UP if name == TYPESCRIPT else seconds)
         for _ in range(min(rounds, row.max_rounds)):
             for name in (name for name in names if not sides[name]):
                 with turn_of(name):

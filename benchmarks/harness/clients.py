@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import tempfile
 from contextlib import contextmanager
 
 from benchmarks.harness import MCP, OURS, TYPESCRIPT, Sample
@@ -24,11 +25,15 @@ def client_process(name, era, target):
         order = {"job": job, "seconds": seconds, "in_flight": in_flight, "size": size}
         print(json.dumps(order), file=process.stdin, flush=True)
         if not (line := process.stdout.readline()):
-            raise EOFError("the client stopped")
+            errors.seek(0)
+            raise EOFError(f"the client stopped: {errors.read()[-500:].decode(errors='replace')}")
         return Sample(*json.loads(line))
 
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, cwd=PROGRAMS.parent.parent, **pipes) as process:
+    with (
+        tempfile.TemporaryFile() as errors,
+        subprocess.Popen(command, stderr=errors, **pipes) as process,
+    ):
         try:
             yield run
         finally:

@@ -12,7 +12,7 @@ if sys.argv[1] == "mcp":
 
     from tests.peers.mcp_server import main, server
 
-    def add_tool(function, name=None):
+    def add_tool(function, name):
         server.add_tool(function, name=name)
 
     def as_image(data):
@@ -24,7 +24,7 @@ else:
     from tests.peers.trio_server import main, server
     from trio_mcp.types import ImageContent
 
-    def add_tool(function, name=None):
+    def add_tool(function, name):
         server.tool(function, name=name)
 
     def as_image(data):
@@ -99,5 +99,5 @@ async def stock(kind: str, count: int):
 
 
 for function in [add_in_thread, table, image, park, until_parked, stock]:
-    add_tool(function)
+    add_tool(function, function.__name__)
 main()
