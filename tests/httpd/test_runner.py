@@ -7,7 +7,7 @@ import trio
 from trio.testing import wait_all_tasks_blocked
 
 from tests.httpd.sockets import Raw, tls_contexts
-from trio_mcp._httpd.connection import Limits
+from trio_mcp._httpd.limits import Limits
 from trio_mcp._httpd.listener import bind, serve
 
 START = {"type": "http.response.start", "status": 200}

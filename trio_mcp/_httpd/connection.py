@@ -2,6 +2,7 @@
 
 import logging
 import socket
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from ssl import SSLContext
 from typing import Any
@@ -10,6 +11,7 @@ from urllib.parse import unquote
 import trio
 
 from .asgi import App, Headers, Message, Scope
+from .limits import Limits
 from .stream import RECEIVE_SIZE, DirectStream
 from .wire import BadRequest, Request, RequestParser, refusal, response_head
 
@@ -17,19 +19,6 @@ logger = logging.getLogger("trio_mcp.http")
 
 _ASGI = {"version": "3.0", "spec_version": "2.4"}
 _MIN_BODY_RATE = 4096  # bytes a second, below which an upload counts as dripping
-
-
-@dataclass(frozen=True)
-class Limits:
-    """What one listener grants its clients. Times are in seconds."""
-
-    max_body_size: int = 16 * 2**20
-    max_connections: int = 10_000
-    read_timeout: float = 30
-    write_timeout: float = 30
-    # Longer than a load balancer's usual minute, so that it never reuses what we are closing.
-    keep_alive_timeout: float = 75
-    shutdown_timeout: float = 5
 
 
 @dataclass
@@ -101,7 +90,10 @@ class Connection:
             "server": self._tcp.socket.getsockname()[:2],
         }
         patience = limits.read_timeout
+        task, context = trio.lowlevel.current_task(), copy_context()
         while not shared.stopping:
+            # From the next wait on. Behind a proxy, the last request was somebody else's.
+            task.context = context.copy()
             if parser.requests:
                 await trio.lowlevel.checkpoint()  # a client that pipelines must take turns too
             elif not parser.error:

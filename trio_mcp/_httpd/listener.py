@@ -8,8 +8,10 @@ from typing import Any
 
 import trio
 
+from .._concurrency import open_nursery
 from .asgi import App
-from .connection import Connection, Limits, Shared, logger
+from .connection import Connection, Shared, logger
+from .limits import Limits
 from .wire import refusal
 
 _BACKLOG = 4096
@@ -39,12 +41,12 @@ async def serve(
     Cancelling it drops every connection at once.
     """
     shared = Shared(app, limits or Limits(), tls)
-    async with trio.open_nursery() as connections:
+    async with open_nursery() as connections:
         with listener:
-            async with trio.open_nursery() as chores:
+            async with open_nursery() as chores:
                 chores.start_soon(_accept, listener, connections, shared)
                 chores.start_soon(_enforce_deadlines, shared)
-                await (trio.sleep_forever() if stop is None else stop.wait())
+                await (trio.Event() if stop is None else stop).wait()
                 chores.cancel_scope.cancel()
         shared.stopping = True
         for connection in shared.waiting:

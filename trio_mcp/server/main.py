@@ -3,6 +3,7 @@
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -22,22 +23,26 @@ def run(server: Server, port: int | None, http_options: dict[str, Any]) -> None:
 async def _serve_until_signalled(
     server: Server, port: int | None, http_options: dict[str, Any]
 ) -> None:
+    stop = trio.Event()
     async with open_nursery() as nursery:
         if threading.current_thread() is threading.main_thread():
-            await nursery.start(_cancel_on_signal, nursery.cancel_scope)
+            await nursery.start(
+                _on_signal, nursery.cancel_scope.cancel if port is None else stop.set
+            )
         if port is None:
             await serve_stdio(server)
             nursery.cancel_scope.cancel()
         else:
             from .http import serve_http
 
-            url = await nursery.start(partial(serve_http, server, port=port, **http_options))
+            serve = partial(serve_http, server, port=port, stop=stop, **http_options)
+            url = await nursery.start(serve)
             print(f"Serving {server.info.name} at {url}", file=sys.stderr, flush=True)
 
 
-async def _cancel_on_signal(scope: trio.CancelScope, task_status: trio.TaskStatus[None]) -> None:
+async def _on_signal(end: Callable[[], None], task_status: trio.TaskStatus[None]) -> None:
     """The first signal starts an orderly end. A second one has its usual effect."""
     with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
         task_status.started()
         await anext(signals)
-    scope.cancel()
+    end()

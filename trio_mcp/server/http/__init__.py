@@ -1,0 +1,11 @@
+"""The server's end of Streamable HTTP, for both eras on one endpoint.
+
+`app` speaks ASGI and decides who may come in. It hands a `Request` and a `Reply` to `endpoint`,
+which picks the era: `modern` calls last as long as their response, `legacy` ones as their session.
+`streams` writes the responses that are more than one JSON body.
+"""
+
+from .app import asgi_app
+from .serve import serve_http
+
+__all__ = ["asgi_app", "serve_http"]

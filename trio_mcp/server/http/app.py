@@ -1,0 +1,165 @@
+"""The ASGI app: routes, the checks that come before a body is read, and the lifespan."""
+
+from __future__ import annotations
+
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+import trio
+
+from ..._httpd.asgi import Receive, Scope, Send
+from ...auth.guard import METADATA_PATH, Guard
+from ...errors import AuthError
+from ..runtime import Runtime
+from ..server import Server
+from .access import Access, cors_headers, preflight_headers
+from .endpoint import ALLOW, Endpoint
+from .settings import Settings
+from .streams import logger
+from .web import EVENTS, JSON, Refusal, Reply, Request, read_fields
+
+# Bodies that arrive in pieces may together hold this many times the limit for one.
+_UPLOADS = 16
+_NOT_RUNNING = (
+    "The MCP server is not running. A mounted app gets no lifespan events: "
+    "enter `async with server.running():` in the lifespan of the outer app."
+)
+_NOT_TRIO = "This app needs an ASGI server that runs on Trio, such as `hypercorn -k trio`."
+
+
+def asgi_app(server: Server, **settings: Any) -> HTTPApp:
+    """An ASGI app that serves `server` at `/mcp`, for any ASGI server that runs on Trio.
+
+    Its lifespan enters `server.running()`. An app that mounts this one must do that itself.
+    The keywords are the fields of `Settings`.
+    """
+    return HTTPApp(server, Settings(**settings))
+
+
+class HTTPApp:
+    def __init__(self, server: Server, settings: Settings) -> None:
+        self.settings = settings
+        self._server = server
+        self._path = settings.path.rstrip("/")
+        self._access = Access(settings.allowed_hosts, settings.allowed_origins, settings.public_url)
+        self._guard = None if server.auth is None else Guard(server.auth)
+        self._endpoint: Endpoint | None = None
+        self._uploading = 0
+
+    def start(self, runtime: Runtime, nursery: trio.Nursery) -> Endpoint:
+        self._endpoint = Endpoint(runtime, nursery, self.settings, self._guard)
+        return self._endpoint
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await self._lifespan(receive, send)
+        if scope["type"] != "http":
+            return await send({"type": "websocket.close"})
+        reply = Reply(receive, send)
+        try:
+            try:
+                await self._route(scope, receive, reply)
+            except Refusal as refusal:
+                await reply.refuse(refusal)
+        except ConnectionError:
+            pass  # the client has gone
+
+    async def _lifespan(self, receive: Receive, send: Send) -> None:
+        await receive()
+        if not trio.lowlevel.in_trio_run():
+            return await send({"type": "lifespan.startup.failed", "message": _NOT_TRIO})
+        phase = "startup"
+        try:
+            async with self._server.running():
+                await send({"type": "lifespan.startup.complete"})
+                phase = "shutdown"
+                await receive()
+        except Exception as error:
+            logger.exception("The server's lifespan failed")
+            return await send({"type": f"lifespan.{phase}.failed", "message": repr(error)})
+        await send({"type": "lifespan.shutdown.complete"})
+
+    async def _route(self, scope: Scope, receive: Receive, reply: Reply) -> None:
+        root = scope.get("root_path", "").rstrip("/")
+        path, method = scope["path"].removeprefix(root).rstrip("/"), scope["method"]
+        # Mounted at /mcp, the endpoint is not only /mcp/mcp.
+        is_endpoint = path == self._path or (not path and root.endswith(self._path))
+        if not is_endpoint and path == self.settings.health_path and method in ("GET", "HEAD"):
+            self._running()
+            return await reply.whole(200, b'{"status":"ok"}')  # whatever host a probe names
+        fields = read_fields(scope["headers"])
+        request, origin = Request(method, fields), fields.get("origin")
+        is_metadata = not is_endpoint and path.startswith(METADATA_PATH)
+        address = (scope.get("server") or (None,))[0]
+        if reason := self._access.refusal(
+            fields.get("host", ""), None if is_metadata else origin, address
+        ):
+            raise Refusal(403, reason)
+        if is_metadata or (origin and self._access.shares_with(origin)):
+            reply.headers += cors_headers(origin if origin and not is_metadata else "*")
+            if method == "OPTIONS":
+                reply.headers += preflight_headers(fields.get("access-control-request-headers", ""))
+                return await reply.whole(204)
+        if self._guard is not None:
+            request.urls = self._urls(scope, fields["host"], root, path if is_endpoint else None)
+            if is_metadata and (document := self._guard.metadata(resource := request.urls[0])):
+                described = ("", self._path, urlsplit(resource).path.rstrip("/"))
+                if path.removeprefix(METADATA_PATH) in described:
+                    return await reply.whole(200, document)
+        if not is_endpoint:
+            raise Refusal(404, f"Nothing is here. The MCP endpoint is {root + self._path or '/'}.")
+        if method not in ("POST", "GET", "DELETE"):
+            raise Refusal(405, "This MCP endpoint takes POST, GET and DELETE.", None, ALLOW)
+        endpoint = self._running()
+        if self._guard is not None:
+            try:
+                credential = fields.get("authorization")
+                request.user = await self._guard.authenticate(credential, *request.urls)
+            except AuthError as error:
+                raise Refusal.challenge(error) from None
+        if method == "POST":
+            request.body = await self._read_body(request, receive)
+        await endpoint.handle(request, reply)
+
+    def _running(self) -> Endpoint:
+        runtimes = self._server.runtimes
+        if self._endpoint is not None and self._endpoint.runtime in runtimes:
+            return self._endpoint
+        on_trio = trio.lowlevel.in_trio_run()
+        if on_trio and (runtime := next((r for r in runtimes if r.is_open_to_caller()), None)):
+            return self.start(runtime, runtime.nursery)
+        logger.error(reason := _NOT_RUNNING if on_trio else _NOT_TRIO)
+        raise Refusal(503, reason)
+
+    def _urls(self, scope: Scope, host: str, root: str, path: str | None) -> tuple[str, str | None]:
+        """The endpoint's URL, and that of its metadata unless it is in the standard place."""
+        if path is None:
+            path = "" if root.endswith(self._path) else self._path
+        resource = self.settings.public_url or f"{scope['scheme']}://{host}{quote(root + path)}"
+        if not root:
+            return resource, None
+        # A mounted app sees only paths below its mount point.
+        return resource, resource.rstrip("/").removesuffix(path) + METADATA_PATH
+
+    async def _read_body(self, request: Request, receive: Receive) -> bytes:
+        # Insisting on this type also makes a browser ask before it posts from another origin.
+        media_type = request.headers.get("content-type", "")
+        if media_type != JSON and media_type.partition(";")[0].strip().lower() != JSON:
+            raise Refusal(415, f"Content-Type must be {JSON}.")
+        if not (request.accepts(JSON) or request.accepts(EVENTS)):
+            raise Refusal(406, f"Accept must allow {JSON} or {EVENTS}.")
+        limit, size, parts = self.settings.max_body_size, 0, []
+        try:
+            while (message := await receive())["type"] == "http.request":
+                parts.append(part := message.get("body", b""))
+                size += len(part)
+                self._uploading += len(part)
+                if size > limit:
+                    raise Refusal(413, f"The body exceeds the limit of {limit} bytes.")
+                if not message.get("more_body"):
+                    return b"".join(parts)
+                if self._uploading > _UPLOADS * limit:
+                    raise Refusal(503, "Too many large bodies are being sent at once.")
+        finally:
+            self._uploading -= size
+        raise ConnectionResetError

@@ -1,0 +1,260 @@
+"""Legacy sessions. Their calls belong to the session, so a disconnect cancels nothing."""
+
+from __future__ import annotations
+
+import math
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+from typing import Any
+
+import trio
+
+from ... import codec, types
+from ..._protocol import headers
+from ..._stream.exchange import Exchange
+from ..._stream.pending import Answer, Outgoing, Pending
+from ...errors import OVERLOADED, DecodeError, ProtocolError, TransportError
+from ..runtime import Runtime
+from ..session import Session
+from .settings import Settings
+from .streams import Delivery, History, Pacer, ResumableStream
+from .web import EVENTS, Refusal, Reply, Request
+
+Incoming = codec.Message | DecodeError
+
+
+class Sessions:
+    """The open sessions, the longest unused first."""
+
+    def __init__(self, runtime: Runtime, settings: Settings, pacer: Pacer) -> None:
+        self.runtime, self.settings, self.pacer = runtime, settings, pacer
+        self.history = History(settings.max_replay_size)
+        self.open: OrderedDict[str, HTTPSession] = OrderedDict()
+        self.calls = 0
+
+    def find(self, request: Request) -> HTTPSession:
+        if (id := request.headers.get(headers.SESSION)) is None:
+            raise Refusal(400, "The Mcp-Session-Id header is missing. Send `initialize` first.")
+        session = self.open.get(id)
+        if session is None or session.owner != (request.user and request.user.key):
+            raise Refusal(404, "The session is unknown or has ended. Send `initialize` again.")
+        self.open.move_to_end(id)
+        return session
+
+    async def initialize(self, message: codec.Request, request: Request, reply: Reply) -> None:
+        session = HTTPSession(self, request)
+        try:
+            stream = session.new_stream()
+            exchange = _SessionExchange(message, request, session, stream)
+            answer = await exchange.answer(session.handle)
+            if exchange.error is None:
+                self._make_room()
+                self.open[session.id] = session
+                self.pacer.nursery.start_soon(session.live, name="trio_mcp session")
+                reply.headers.append((headers.SESSION.encode(), session.id.encode()))
+        finally:
+            if session.id not in self.open:
+                session.close()
+        delivery = Delivery(stream, request, reply, self.pacer)
+        stream.finish(answer)
+        await delivery.run()
+
+    def _make_room(self) -> None:
+        # Many clients never end their sessions, and one that is turned out can start another.
+        if len(self.open) >= (limit := self.settings.max_sessions):
+            idle = next((s for s in self.open.values() if not (s.responses or s.running)), None)
+            if idle is None:
+                error = types.Error(OVERLOADED, f"Too many sessions are in use (limit {limit})")
+                raise Refusal(503, error, headers=[(b"retry-after", b"1")])
+            idle.close()
+
+
+class HTTPSession(Session):
+    def __init__(self, sessions: Sessions, request: Request) -> None:
+        super().__init__(sessions.runtime)
+        self.id = sessions.runtime.new_id()
+        self.owner = request.user and request.user.key
+        self.pending = Pending()
+        self.numbers = count(1)
+        self.responses = 0
+        # Clients do reuse an id while its first call runs.
+        self.running: dict[types.RequestId, set[Exchange]] = {}
+        self._sessions = sessions
+        self._resumable: dict[str, ResumableStream] = {}
+        self._life = trio.move_on_at(trio.current_time() + sessions.settings.session_timeout)
+        self.standalone = self.new_stream()
+
+    async def live(self) -> None:
+        try:
+            with self._life:
+                await self.send_changes(self._send_change)
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        super().close()
+        self._sessions.open.pop(self.id, None)
+        self._life.cancel()
+        self.pending.fail(TransportError("The session has ended"))
+        self.standalone.finish()
+        for exchanges in self.running.values():
+            for exchange in exchanges:
+                exchange.scope.cancel()
+        for stream in self._resumable.values():
+            stream.kept.clear()
+
+    def new_stream(self) -> ResumableStream:
+        # A client of an earlier revision would try to parse the empty priming event.
+        primes = self.revision is not None and self.revision.version >= "2025-11-25"
+        name = str(next(self.numbers))
+        return ResumableStream(name, self._resumable, self._sessions.history, primes)
+
+    async def post(
+        self, messages: list[Incoming], is_batch: bool, request: Request, reply: Reply
+    ) -> None:
+        with self._in_use():
+            asked = [m for m in messages if await self._wants_answer(m, request)]
+            if not asked:
+                return await reply.whole(202)
+            stream = self.new_stream()
+            delivery = Delivery(stream, request, reply, self._sessions.pacer)
+            answers: list[bytes | None] = []
+
+            def collect(answer: bytes | None) -> None:
+                answers.append(answer)
+                if len(answers) == len(asked):
+                    joined = b",".join(filter(None, answers)) or None
+                    stream.finish(b"[%b]" % joined if is_batch and joined else joined)
+
+            for message in asked:
+                if isinstance(message, DecodeError):
+                    collect(_error(message.id, message.code, str(message)))
+                elif isinstance(message, codec.Request):
+                    self._start(_SessionExchange(message, request, self, stream), collect)
+            await delivery.run()
+
+    async def get(self, request: Request, reply: Reply) -> None:
+        """Resume the stream that `Last-Event-ID` names, or else open the standalone one."""
+        stream, missed = None, None
+        if last_id := request.headers.get("last-event-id"):
+            name, _, number = last_id.partition("-")
+            stream = self._resumable.get(name)
+            if stream is not None and number.isdecimal() and len(number) < 20:
+                missed = stream.since(int(number))
+            if missed is None and stream is not self.standalone:
+                raise Refusal(400, "That stream is unknown, or its events are no longer kept.")
+            if missed is None:  # any change may be among those that were lost
+                for change in self.listener.wanted:
+                    self.listener.put(change)
+        stream = stream or self.standalone
+        if stream.done and not (missed or stream.queue or stream.answer):
+            return await reply.whole(204)  # which tells an event source not to come back
+        with self._in_use():
+            delivery = Delivery(stream, request, reply, self._sessions.pacer, endless=True)
+            await delivery.run(missed or b"")
+
+    def unreadable(self, error: DecodeError) -> None:
+        self.pending.finish(error.id, ProtocolError(f"The answer is unreadable. {error}"))
+
+    def initialize(self, params: types.InitializeRequestParams) -> Any:
+        revision = super().initialize(params)
+        self.standalone = self.new_stream()  # now that the revision is known
+        return revision
+
+    @contextmanager
+    def _in_use(self) -> Iterator[None]:
+        self.responses += 1
+        self._life.deadline = math.inf
+        try:
+            yield
+        finally:
+            self.responses -= 1
+            if not self.responses:
+                self._life.deadline = trio.current_time() + self._sessions.settings.session_timeout
+
+    async def _wants_answer(self, message: Incoming, request: Request) -> bool:
+        """Act on a message that needs no answer, or say that it does."""
+        if isinstance(message, codec.Request):
+            return True
+        if isinstance(message, DecodeError):
+            if not message.is_response:
+                return True
+            self.unreadable(message)
+        elif isinstance(message, codec.Notification):
+            with suppress(DecodeError):
+                if message.method == "notifications/cancelled":
+                    await self._cancel(
+                        codec.parse(message.params, types.CancelledNotificationParams)
+                    )
+                self.notified(message, request.user)
+        else:
+            self.pending.finish(message.id, message)
+        return False
+
+    async def _cancel(self, params: types.CancelledNotificationParams) -> None:
+        if (id := params.request_id) is None:
+            return
+        # The request came on another connection, which may be a few scheduler passes behind.
+        for _ in range(0 if id in self.running else 8):
+            await trio.lowlevel.checkpoint()
+        for exchange in self.running.get(id, ()):
+            exchange.scope.cancel()
+
+    def _start(self, exchange: Exchange, collect: Callable[[bytes | None], None]) -> None:
+        sessions, id = self._sessions, exchange.request.id
+        if sessions.calls >= (limit := self.runtime.limits.max_calls):
+            return collect(_error(id, OVERLOADED, f"Too many requests in flight (limit {limit})"))
+
+        async def run() -> None:
+            answer = None
+            try:
+                answer = await exchange.answer(self.handle)
+            finally:
+                sessions.calls -= 1
+                self.running[id].remove(exchange)
+                if not self.running[id]:
+                    del self.running[id]
+                collect(answer)
+
+        sessions.calls += 1
+        self.running.setdefault(id, set()).add(exchange)
+        sessions.pacer.nursery.start_soon(run, name="trio_mcp call")
+
+    async def _send_change(self, data: bytes) -> None:
+        # While nobody listens, changes wait in the listener, which holds each only once.
+        while self.standalone.delivery is None:
+            await self.standalone.wait()
+        await self.standalone.put(data)
+
+
+class _SessionExchange(Exchange):
+    def __init__(
+        self,
+        message: codec.Request,
+        request: Request,
+        session: HTTPSession,
+        stream: ResumableStream,
+    ) -> None:
+        super().__init__(message)
+        self.headers, self.user = request.headers, request.user
+        self._session = session
+        self._stream = stream if request.accepts(EVENTS) else None
+
+    async def send(self, data: bytes) -> None:
+        if self._stream is None or self.answered or self.scope.cancel_called:
+            return await trio.lowlevel.checkpoint()
+        await self._stream.put(data)
+
+    async def ask(self, method: str, params: Any) -> Answer:
+        session = self._session
+        stream = self._stream if self._stream and self._stream.reachable else session.standalone
+        if not stream.reachable:
+            raise TransportError("The client has no stream open to be asked on", may_have_run=False)
+        outgoing = Outgoing(next(session.numbers), method, params)
+        return await session.pending.wait(outgoing, stream.post)
+
+
+def _error(id: types.RequestId | None, code: int, message: str) -> bytes:
+    return codec.encode(codec.ErrorResponse(id, types.Error(code, message)))

@@ -1,0 +1,70 @@
+"""A modern request: it runs in the task of its HTTP request, and a disconnect cancels it."""
+
+import trio
+
+from ... import codec, errors
+from ..._stream.exchange import Exchange, Handler
+from .streams import Delivery, Pacer, Stream
+from .web import EVENTS, JSON, Refusal, Reply, Request
+
+_STATUS = {
+    errors.METHOD_NOT_FOUND: 404,
+    errors.PARSE_ERROR: 400,
+    errors.INVALID_REQUEST: 400,
+    errors.INVALID_PARAMS: 400,
+    errors.HEADER_MISMATCH: 400,
+    errors.MISSING_CAPABILITY: 400,
+    errors.UNSUPPORTED_VERSION: 400,
+}
+
+
+class ModernExchange(Exchange):
+    """Most calls are quick and say nothing before their answer, so they need no stream."""
+
+    _stream: Stream | None = None
+
+    def __init__(self, message: codec.Request, request: Request, reply: Reply, pacer: Pacer):
+        super().__init__(message)
+        self.headers, self.user = request.headers, request.user
+        self._http, self._reply, self._pacer = request, reply, pacer
+        self._listens = message.method == "subscriptions/listen"
+
+    async def serve(self, handler: Handler) -> None:
+        if self._listens and not self._http.accepts(EVENTS):
+            raise Refusal(406, f"To listen, Accept must allow {EVENTS}.", self.request.id)
+        waiting = self._pacer.add(self._open)
+        try:
+            answer = await self.answer(handler)
+            waiting.discard(self._open)
+            status = 200 if self.error is None else _STATUS.get(self.error.code, 200)
+            if self._stream is None and answer and self._http.accepts(JSON):
+                return await self._reply.whole(status, answer)
+            self._open()
+            assert self._stream is not None
+            self._stream.finish(answer, status)
+            await self._delivered.wait()
+        except BaseException:
+            waiting.discard(self._open)
+            if self._stream is not None:
+                self._stream.attach(None)
+            raise
+
+    async def send(self, data: bytes) -> None:
+        if self.answered or not self._http.accepts(EVENTS):
+            return await trio.lowlevel.checkpoint()
+        self._open()
+        assert self._stream is not None
+        await self._stream.put(data)
+
+    def _open(self) -> None:
+        if self._stream is None:
+            self._stream, self._delivered = Stream(), trio.Event()
+            delivery = Delivery(self._stream, self._http, self._reply, self._pacer, self._listens)
+            self._pacer.nursery.start_soon(self._deliver, delivery)
+
+    async def _deliver(self, delivery: Delivery) -> None:
+        try:
+            await delivery.run()
+        finally:
+            self.scope.cancel()
+            self._delivered.set()

@@ -1,0 +1,69 @@
+"""Serving HTTP with the built-in runner."""
+
+import socket
+from collections.abc import Callable
+from ssl import SSLContext
+from typing import Any
+
+import trio
+
+from ..._concurrency import open_nursery
+from ..._httpd.listener import bind, serve
+from ...errors import TransportError
+from ..runtime import running
+from ..server import Server
+from .access import is_loopback
+from .app import asgi_app
+
+_LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+async def serve_http(
+    server: Server,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 0,
+    listener: socket.socket | None = None,
+    tls: SSLContext | None = None,
+    allow_anonymous: bool = False,
+    stop: trio.Event | None = None,
+    task_status: trio.TaskStatus[str] = trio.TASK_STATUS_IGNORED,
+    **settings: Any,
+) -> None:
+    """Serve Streamable HTTP. `nursery.start` returns the endpoint's URL; port 0 is any free one.
+
+    `listener` is a listening socket to use, and close, in place of `host` and `port`. Beyond
+    loopback, a server without `auth` needs `allow_anonymous`. Other keywords go to `asgi_app`.
+
+    Cancelling this drops every call at once. Setting `stop` ends the listening streams, gives
+    calls `shutdown_timeout` seconds to finish, and then returns.
+    """
+    await trio.lowlevel.checkpoint()
+    app = asgi_app(server, **settings)
+    host = host if listener is None else listener.getsockname()[0]
+    if not (is_loopback(host) or server.auth is not None or allow_anonymous):
+        raise ValueError(
+            f"Anybody who can reach {host!r} could call this server's tools. "
+            "Give the Server `auth=`, or pass `allow_anonymous=True`."
+        )
+    try:
+        listener = listener or bind(host, port)
+    except (OSError, OverflowError) as error:
+        reason = f"Cannot listen on {host}, port {port}: {error}"
+        raise TransportError(reason, may_have_run=False) from None
+    with listener:
+        address, port = listener.getsockname()[:2]
+        address = _LOOPBACK_OF.get(address, address)
+        authority = f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
+        async with running(server, is_shared=True) as runtime, open_nursery() as nursery:
+            endpoint = app.start(runtime, nursery)
+            if stop is not None:
+                nursery.start_soon(_when_set, stop, endpoint.drain)
+            task_status.started(f"{'https' if tls else 'http'}://{authority}{app.settings.path}")
+            await serve(app, listener, limits=app.settings, tls=tls, stop=stop)
+            nursery.cancel_scope.cancel()
+
+
+async def _when_set(event: trio.Event, action: Callable[[], None]) -> None:
+    await event.wait()
+    action()

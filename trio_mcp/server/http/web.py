@@ -1,0 +1,115 @@
+"""A request that has been let in, and the way to answer it."""
+
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from ... import codec, types
+from ..._httpd.asgi import Headers, Receive, Send
+from ...errors import INVALID_REQUEST, AuthError
+
+JSON = "application/json"
+EVENTS = "text/event-stream"
+_JSON_HEADER = (b"content-type", JSON.encode())
+_EVENT_HEADERS = [
+    (b"content-type", EVENTS.encode()),
+    (b"cache-control", b"no-cache, no-transform"),
+    (b"x-accel-buffering", b"no"),
+]
+_SECRET = ("authorization", "proxy-authorization", "cookie", "dpop", "mcp-session-id")
+
+
+class Fields(dict[str, str]):
+    """Request headers by lower-case name. Printing them shows no credential."""
+
+    def __repr__(self) -> str:
+        return repr({name: "..." if name in _SECRET else value for name, value in self.items()})
+
+
+def read_fields(headers: Headers) -> Fields:
+    fields = Fields([(k.decode("latin-1"), v.decode("latin-1")) for k, v in headers])
+    if len(fields) < len(headers):
+        # Repeats are joined, so that a proxy and we cannot each believe a different one.
+        values: dict[str, list[str]] = {}
+        for name, value in headers:
+            values.setdefault(name.decode("latin-1"), []).append(value.decode("latin-1"))
+        return Fields({name: ", ".join(parts) for name, parts in values.items()})
+    return fields
+
+
+class Request(msgspec.Struct):
+    method: str
+    headers: Fields
+    body: bytes = b""
+    user: Any = None
+    #: With `auth`, the URLs that a challenge names: the endpoint's and its metadata's.
+    urls: tuple[str, str | None] = ("", None)
+
+    def accepts(self, media_type: str) -> bool:
+        return _accepts(self.headers.get("accept") or "*/*", media_type)
+
+
+@lru_cache(128)
+def _accepts(header: str, media_type: str) -> bool:
+    ranges = dict(item.partition(";")[::2] for item in header.lower().replace(" ", "").split(","))
+    for name in (media_type, media_type.partition("/")[0] + "/*", "*/*"):
+        if name in ranges:
+            return not any(p.rstrip("0.") == "q=" for p in ranges[name].split(";"))
+    return False
+
+
+class Refusal(Exception):
+    """Answers the request with an HTTP error, whose body is a JSON-RPC one."""
+
+    def __init__(
+        self,
+        status: int,
+        reason: str | types.Error,
+        id: types.RequestId | None = None,
+        headers: Headers | None = None,
+    ) -> None:
+        error = types.Error(INVALID_REQUEST, reason) if isinstance(reason, str) else reason
+        self.status = status
+        self.body = codec.encode(codec.ErrorResponse(id, error))
+        self.headers = headers or []
+
+    @staticmethod
+    def challenge(error: AuthError) -> "Refusal":
+        value = error.www_authenticate
+        headers = [(b"www-authenticate", value.encode())] if value else []
+        return Refusal(error.status or 401, str(error), headers=headers)
+
+
+class Reply:
+    """Either `whole`, once, or `events` until the last. Both raise `OSError` if nobody is there."""
+
+    streaming = False
+
+    def __init__(self, receive: Receive, send: Send) -> None:
+        self._receive, self._send = receive, send
+        self.headers: Headers = []
+
+    async def whole(self, status: int, body: bytes = b"") -> None:
+        headers = self.headers
+        if body:
+            headers.append(_JSON_HEADER)
+        if status != 204:
+            headers.append((b"content-length", b"%d" % len(body)))
+        await self._send({"type": "http.response.start", "status": status, "headers": headers})
+        await self._send({"type": "http.response.body", "body": body})
+
+    async def refuse(self, refusal: Refusal) -> None:
+        self.headers += refusal.headers
+        await self.whole(refusal.status, refusal.body)
+
+    async def events(self, data: bytes, last: bool = False) -> None:
+        if not self.streaming:
+            self.streaming = True
+            headers = self.headers + _EVENT_HEADERS
+            await self._send({"type": "http.response.start", "status": 200, "headers": headers})
+        await self._send({"type": "http.response.body", "body": data, "more_body": not last})
+
+    async def wait_disconnected(self) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
