@@ -1,0 +1,134 @@
+"""Requests to the server's origin, with credentials, and redirects that stay within it."""
+
+import re
+from collections.abc import Mapping
+from contextlib import nullcontext
+
+import httpx
+
+from ...auth.web import MAX_REDIRECTS, bare
+from ...errors import MCPError
+from ..connection import Connection
+from .network import Network
+from .reply import EVENTS, JSON, Reply, failed
+
+Headers = dict[str, str]
+
+_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_FRAMING = ("content-length", "transfer-encoding")
+_BY_METHOD = {
+    "POST": {"accept": f"{JSON}, {EVENTS}", "accept-encoding": "gzip", "content-type": JSON},
+    "GET": {"accept": EVENTS, "accept-encoding": "identity"},
+    "DELETE": {"accept": f"{JSON}, {EVENTS}"},
+}
+_NOT_PAUSED = nullcontext()
+
+
+def checked_headers(headers: Mapping[str, str]) -> Headers:
+    """A user's headers, with names in lower case. No error shows a value: it may be a secret."""
+    for name, value in headers.items():
+        if not _NAME.fullmatch(name):
+            raise ValueError("A header's name can hold only letters, digits and marks such as -")
+        if name.lower() in _FRAMING:
+            raise ValueError(f"The header {name} cannot be set")
+        if not (isinstance(value, str) and value.isascii() and value.strip().isprintable()):
+            raise ValueError(f"The header {name} must be a string of printable ASCII")
+    return {name.lower(): value.strip() for name, value in headers.items()}
+
+
+class Endpoint:
+    def __init__(
+        self,
+        url: httpx.URL,
+        headers: Headers,
+        auth: httpx.Auth | None,
+        network: Network,
+        connection: Connection,
+    ) -> None:
+        self.url, self._auth, self._network, self._connection = url, auth, network, connection
+        self._headers = {method: headers | own for method, own in _BY_METHOD.items()}
+        self._secrets = list(headers.values())
+
+    async def send(
+        self, method: str, headers: Headers, body: bytes = b"", url: httpx.URL | None = None
+    ) -> Reply:
+        url = url or self.url
+        # A call that brings its own credential is made on somebody else's behalf.
+        auth = None if "authorization" in headers else self._auth
+        headers = self._headers[method] | headers
+        for _ in range(MAX_REDIRECTS + 1):
+            request = self._network.build(method, url, headers, body)
+            reply = await (self._sign(request, auth) if auth else self._send(request, True))
+            if reply.status not in (301, 302, 307, 308) or b"location" not in reply.headers:
+                return reply
+            try:
+                moved = self.resolve(url, reply.headers[b"location"])
+                error = await self.error(reply, "There are too many redirects")
+            except ValueError as refusal:
+                raise await self.error(reply, f"The redirect is refused: {refusal}") from None
+            finally:
+                await reply.aclose()
+            if url is self.url and moved == url.copy_with(path=f"{url.path}/"):
+                self.url = moved  # Web frameworks do this with every request.
+            url = moved
+        raise error
+
+    async def deliver(self, headers: Headers, body: bytes, url: httpx.URL | None = None) -> None:
+        """POST a message whose answer, if it has one, does not come in the response."""
+        reply = await self.send("POST", headers, body, url)
+        try:
+            if not 200 <= reply.status < 300:
+                raise await self.error(reply)
+        finally:
+            await reply.finish()
+
+    def resolve(self, base: httpx.URL, reference: bytes) -> httpx.URL:
+        """The URL that the server names. Raises `ValueError` unless it is in the same origin."""
+        try:
+            url = base.join(reference.decode(errors="replace").strip())
+        except (httpx.InvalidURL, ValueError):
+            raise ValueError("it is not a valid URL") from None
+        if not self._network.is_ours(url):
+            raise ValueError(f"{bare(url)!r:.300} is in another origin")
+        return url
+
+    async def error(self, reply: Reply, advice: str = "") -> MCPError:
+        return await reply.error(self._secrets, advice)
+
+    async def _sign(self, request: httpx.Request, auth: httpx.Auth) -> Reply:
+        """Run an auth flow as httpx does, with our timers stopped while it may be signing in."""
+        pause, url = self._connection.timers.paused, request.url
+        flow = auth.async_auth_flow(request)
+        try:
+            with pause() if self._connection.revision is None else _NOT_PAUSED:
+                request = await anext(flow)
+            while True:
+                is_ours = request.url is url or self._network.is_ours(request.url)
+                reply = await self._send(request, is_ours)
+                if request.method == "DELETE":  # Nobody signs in to say goodbye.
+                    return reply
+                try:
+                    with pause() if reply.status in (401, 403) else _NOT_PAUSED:
+                        request = await flow.asend(reply.response)
+                except StopAsyncIteration:
+                    return reply
+                except BaseException:
+                    await reply.aclose()
+                    raise
+                await reply.aclose()
+        except httpx.HTTPError as error:
+            raise failed(error, url) from None
+        finally:
+            await flow.aclose()
+
+    async def _send(self, request: httpx.Request, is_ours: bool) -> Reply:
+        try:
+            response, lane = await self._network.send(request, is_ours)
+        except MCPError:
+            raise
+        except Exception as error:
+            raise failed(error, request.url) from None
+        reply = Reply(response, lane, self._network)
+        if lane is not None and b"set-cookie" in reply.headers:
+            self._network.keep_cookies(response)
+        return reply

@@ -1,0 +1,131 @@
+"""Where a request gets its socket.
+
+One httpx pool looks at every connection for every request, and so slows down as they grow in
+number. Here each request in flight has a pool to itself, a lane, and the lane that was freed last
+is the first to be used again.
+"""
+
+import socket
+import ssl
+import time
+from collections import deque
+from urllib.request import getproxies, proxy_bypass
+
+import httpx
+
+from ...auth.web import is_loopback
+
+# Under the five seconds of common servers, which could else close a socket as we write to it.
+_KEEP_ALIVE = 4.0
+_LIMITS = httpx.Limits(max_connections=1, keepalive_expiry=_KEEP_ALIVE)
+_EXTENSIONS = {"timeout": {"connect": 30.0}}
+# Reads have no time limit, so it falls to the system to notice a host that has vanished.
+_SOCKET_OPTIONS = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [
+    (socket.IPPROTO_TCP, getattr(socket, name), value)
+    for name, value in {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 6}.items()
+    if hasattr(socket, name)
+]
+
+Lane = httpx.AsyncHTTPTransport
+
+
+class Network:
+    def __init__(
+        self,
+        url: httpx.URL,
+        verify: bool | ssl.SSLContext,
+        proxy: str | None,
+        given: httpx.AsyncClient | None,
+    ) -> None:
+        self._url, self._verify, self._proxy, self._given = url, verify, proxy, given
+        self._host = url.netloc.decode()
+        self._own: httpx.AsyncClient | None = None
+        self._idle: deque[tuple[float, Lane]] = deque()
+        self._cookies = httpx.Cookies()  # Load balancers tie a session to a server with these.
+        self._has_cookies = self._is_closed = False
+        if given is None:
+            self._route = proxy or _proxy_from_environment(url)
+            # Loading the trusted certificates takes longer than the rest of connecting.
+            self._context = (
+                httpx.create_ssl_context(verify)
+                if url.scheme == "https"
+                else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            )
+
+    def client(self) -> httpx.AsyncClient:
+        """A client with the user's settings, for what a sign-in sends to other hosts."""
+        if self._given is not None:
+            return self._given
+        if self._own is None:
+            trust_env = self._route is not None or not is_loopback(self._url.host)
+            context = httpx.create_ssl_context(self._verify)
+            self._own = httpx.AsyncClient(verify=context, proxy=self._proxy, trust_env=trust_env)
+        return self._own
+
+    def build(
+        self, method: str, url: httpx.URL, headers: dict[str, str], body: bytes
+    ) -> httpx.Request:
+        if (given := self._given) is not None:
+            timeout = httpx.Timeout(**{**given.timeout.as_dict(), "read": None})
+            return given.build_request(method, url, headers=headers, content=body, timeout=timeout)
+        headers = {"host": self._host, "user-agent": "trio-mcp", **headers}
+        if body:
+            headers["content-length"] = str(len(body))
+        stream = httpx.ByteStream(body)
+        request = httpx.Request(method, url, headers=headers, stream=stream, extensions=_EXTENSIONS)
+        request.read()
+        if self._has_cookies:
+            self._cookies.set_cookie_header(request)
+        return request
+
+    def is_ours(self, url: httpx.URL) -> bool:
+        return (url.scheme, url.netloc) == (self._url.scheme, self._url.netloc)
+
+    async def send(
+        self, request: httpx.Request, is_ours: bool
+    ) -> tuple[httpx.Response, Lane | None]:
+        """The response, with its body unread, and the lane to `release` once it is closed."""
+        if self._given is not None or not is_ours:
+            # A plain `Auth` sets aside the client's own, which the caller has applied.
+            send = self.client().send
+            return await send(request, stream=True, auth=httpx.Auth(), follow_redirects=False), None
+        lane = self._idle.pop()[1] if self._idle else self._new_lane()
+        try:
+            response = await lane.handle_async_request(request)
+        except BaseException:
+            await lane.aclose()
+            raise
+        response.request = request
+        return response, lane
+
+    def keep_cookies(self, response: httpx.Response) -> None:
+        self._cookies.extract_cookies(response)
+        self._has_cookies = True
+
+    async def release(self, lane: Lane) -> None:
+        now = time.monotonic()
+        self._idle.append((now, lane))
+        while self._idle and (self._is_closed or self._idle[0][0] < now - _KEEP_ALIVE):
+            await self._idle.popleft()[1].aclose()
+
+    async def aclose(self) -> None:
+        self._is_closed = True
+        while self._idle:
+            await self._idle.pop()[1].aclose()
+        if self._own is not None:
+            await self._own.aclose()
+
+    def _new_lane(self) -> Lane:
+        return Lane(
+            self._context, proxy=self._route, limits=_LIMITS, socket_options=_SOCKET_OPTIONS
+        )
+
+
+def _proxy_from_environment(url: httpx.URL) -> str | None:
+    if is_loopback(url.host):
+        return None
+    proxies = getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if not proxy or proxy_bypass(url.netloc.decode()):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"

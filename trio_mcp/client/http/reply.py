@@ -1,0 +1,158 @@
+"""One HTTP response, read within limits."""
+
+import zlib
+from collections.abc import AsyncIterator, Iterable
+from contextlib import suppress
+
+import httpx
+import trio
+
+from ..._protocol.sse import Event, EventParser
+from ...auth.discovery import Challenge
+from ...auth.web import bare
+from ...errors import AuthError, HTTPError, MCPError, ProtocolError, TransportError
+from .network import Lane, Network
+
+JSON, EVENTS = "application/json", "text/event-stream"
+_CHUNK = 2**16
+_SHOWN = 1000
+# Seconds for the body of an error, and for the end of a body that holds nothing more for us.
+_ERROR_TIME, _END_TIME = 2.0, 0.25
+_UNSENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
+
+
+def failed(error: Exception, url: httpx.URL) -> TransportError:
+    """Our error for one that httpx, or a transport under it, has raised."""
+    if isinstance(error, httpx.LocalProtocolError):  # Its text would quote the header.
+        return TransportError(f"A header for {bare(url)} is not valid", may_have_run=False)
+    cause: BaseException = error
+    for _ in range(8):  # httpx often leaves the reason to the error beneath.
+        inner = cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else None
+        cause = inner or cause.__cause__ or cause.__context__ or cause
+    reason = str(cause if isinstance(cause, OSError) else error) or type(error).__name__
+    is_unsent = isinstance(error, _UNSENT)
+    what = "Cannot connect to" if is_unsent else "Lost the connection to"
+    return TransportError(f"{what} {bare(url)}: {reason:.300}", may_have_run=not is_unsent)
+
+
+class Reply:
+    """Whoever gets one must call `aclose` or `finish`."""
+
+    def __init__(self, response: httpx.Response, lane: Lane | None, network: Network) -> None:
+        self.response, self._lane, self._network = response, lane, network
+        self.status = response.status_code
+        self.headers = {k.lower(): v for k, v in response.headers.raw}
+        media_type = self.headers.get(b"content-type", b"").partition(b";")[0]
+        self.type = media_type.strip().lower().decode("latin-1")
+        self._chunks: AsyncIterator[bytes] | None = None
+        self._inflater: zlib._Decompress | None = None
+        self._is_over = False
+        self._start: bytes | None = None
+
+    async def receive(self) -> bytes:
+        """The next piece of the body, or nothing at its end."""
+        try:
+            if self._chunks is None:
+                if self.response.is_stream_consumed:  # by an auth flow or an event hook
+                    was_over, self._is_over = self._is_over, True
+                    return b"" if was_over else self.response.content
+                self._begin()
+            assert self._chunks is not None
+            inflater = self._inflater
+            while True:
+                # httpx would inflate a whole read at once, however large it turns out.
+                if inflater and (data := inflater.decompress(inflater.unconsumed_tail, _CHUNK)):
+                    return data
+                if (data := await anext(self._chunks, None)) is None:
+                    self._is_over = True
+                    return b""
+                if data := inflater.decompress(data, _CHUNK) if inflater else data:
+                    if inflater and inflater.unused_data:
+                        raise zlib.error("there is more after its end")
+                    return data
+        except zlib.error as error:
+            raise ProtocolError(f"The compressed answer is unreadable: {error}") from None
+        except MCPError:
+            raise
+        except Exception as error:
+            raise failed(error, self.response.url) from None
+
+    def _begin(self) -> None:
+        encoding = self.headers.get(b"content-encoding", b"").lower()
+        if encoding in (b"gzip", b"deflate"):
+            self._inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
+        elif encoding not in (b"", b"identity"):
+            raise ProtocolError(f"The answer has the encoding {encoding!r:.50}, not gzip")
+        assert isinstance(self.response.stream, httpx.AsyncByteStream)
+        self._chunks = aiter(self.response.stream)
+
+    async def read(self, limit: int) -> bytes:
+        chunks, size = [], 0
+        while chunk := await self.receive():
+            if (size := size + len(chunk)) > limit:
+                raise too_large(limit)
+            chunks.append(chunk)
+        return b"".join(chunks)
+
+    async def events(self, parser: EventParser) -> list[Event]:
+        """The next events that have data, or none at the end."""
+        while chunk := await self.receive():
+            try:
+                if events := [event for event in parser.feed(chunk) if event.data.strip()]:
+                    return events
+            except ProtocolError:
+                raise too_large(parser.limit) from None
+        return []
+
+    async def start(self) -> bytes:
+        """As much of an error's body as is worth waiting for."""
+        if self._start is None:
+            self._start = b""
+            with trio.move_on_after(_ERROR_TIME), suppress(MCPError):
+                while len(self._start) < _CHUNK and (chunk := await self.receive()):
+                    self._start += chunk
+        return self._start
+
+    async def error(self, secrets: Iterable[str], advice: str = "") -> HTTPError | AuthError:
+        """The error for a response that holds no answer. Servers may quote `secrets` in theirs."""
+        request, headers = self.response.request, self.response.headers
+        text = (await self.start()).decode(errors="replace")
+        for secret in (*request.headers.get("authorization", "").split()[-1:], *secrets):
+            text = text.replace(secret, "...") if len(secret) >= 8 else text
+        error = HTTPError(self.status, headers, text[:_SHOWN])
+        if self.status == 401:
+            advice = f"Check the token, or sign in with `trio-mcp auth login {bare(request.url)}`"
+        elif self.status == 403 and Challenge.of(headers).error == "insufficient_scope":
+            advice = "The token lacks a scope (insufficient_scope)"
+        else:
+            error.args = (f"{error}. {advice}",) if advice else error.args
+            return error
+        return AuthError(
+            f"{error}. {advice}", status=self.status, www_authenticate=error.www_authenticate
+        )
+
+    async def finish(self) -> None:
+        """Close after a short wait for the body's end, which lets the socket be used again."""
+        try:
+            with trio.move_on_after(_END_TIME), suppress(MCPError):
+                while await self.receive():
+                    await trio.lowlevel.checkpoint()
+        finally:
+            await self.aclose()
+
+    async def aclose(self) -> None:
+        if not self._is_over and self._chunks is not None:
+            # httpx nests async generators, and only an exception from within unwinds them all.
+            with trio.CancelScope() as scope, suppress(Exception):
+                scope.cancel()
+                for _ in range(_CHUNK):
+                    await anext(self._chunks)
+        self._is_over = True
+        lane, self._lane = self._lane, None
+        await self.response.aclose()
+        if lane is not None:
+            await self._network.release(lane)
+
+
+def too_large(limit: int) -> ProtocolError:
+    return ProtocolError(f"The answer is larger than the limit of {limit} bytes (max_message_size)")

@@ -1,0 +1,293 @@
+"""Streamable HTTP: each request is a POST, and its response is the answer or a stream to it."""
+
+import re
+from codecs import BOM_UTF8
+from contextlib import suppress
+from contextvars import ContextVar
+from copy import copy
+from typing import Any
+
+import trio
+
+from ... import codec, types
+from ..._protocol.headers import SESSION, VERSION, Bindings, find_bindings, mirror
+from ..._protocol.revisions import PROTOCOL_VERSION
+from ..._protocol.sse import Event
+from ..._stream.pending import Answer, Outgoing, unsent
+from ...errors import (
+    METHOD_NOT_FOUND,
+    UNSUPPORTED_VERSION,
+    AuthError,
+    DecodeError,
+    HTTPError,
+    MCPError,
+    ProtocolError,
+    TransportError,
+)
+from ..connection import Connection
+from ..transport import SessionLost, WireTransport
+from .endpoint import Endpoint, Headers, checked_headers
+from .fallback import run_fallback
+from .inbox import Call, Inbox
+from .reply import EVENTS, JSON, Reply
+from .streams import Standalone, Stream
+
+# Each call has a socket, and a process often has 1,024 of them. Further calls wait their turn.
+MAX_CALLS = 512
+_MAX_TOOLS = 10_000
+_NOTICE_TIME, _CLOSING_TIME = 30.0, 2.0
+# The official SDKs long said this with status 400, where the spec asks for 404.
+_NO_SESSION = re.compile(rb"(?i)no valid session")
+# A callback that uses the client cannot wait for a turn that its own call holds.
+_has_turn = ContextVar("has_turn", default=False)
+
+
+class _OldTransport(ProtocolError):
+    """A POST was answered with the greeting of HTTP+SSE."""
+
+
+class Streamable:
+    def __init__(self, endpoint: Endpoint, connection: Connection, last_words: trio.Nursery):
+        self._endpoint, self._connection, self._last_words = endpoint, connection, last_words
+        self._inbox = Inbox(connection, self._deliver)
+        self._calls: set[Call] = set()
+        self._turns = trio.Semaphore(MAX_CALLS)
+        self._bindings: dict[str, tuple[types.Tool, Bindings]] = {}
+        self._session: Headers = {}
+        self._standalone: Standalone | None = None
+        self._fallback: WireTransport | None = None
+        self._is_stopped = False
+
+    @property
+    def session_id(self) -> str | None:
+        return self._common_headers().get(SESSION)
+
+    async def request(self, outgoing: Outgoing) -> Answer:
+        own = checked_headers(outgoing.headers) if outgoing.headers else None
+        if self._fallback is not None:
+            return await self._fallback.request(outgoing)
+        if outgoing.method == "initialize":
+            return await self._initialize(outgoing)
+        if outgoing.method == "subscriptions/listen" or _has_turn.get():
+            return await self._call(outgoing, own)
+        try:
+            self._turns.acquire_nowait()
+        except trio.WouldBlock:
+            await self._turns.acquire()
+        token = _has_turn.set(True)
+        try:
+            return await self._call(outgoing, own)
+        finally:
+            self._turns.release()
+            _has_turn.reset(token)
+
+    async def notify(self, notification: codec.Notification) -> None:
+        if self._fallback is not None:
+            return await self._fallback.notify(notification)
+        await self._deliver(self._headers_for(notification), codec.encode(notification))
+
+    def post(self, message: codec.Request | codec.Notification) -> None:
+        if self._fallback is not None:
+            return self._fallback.post(message)
+        self._post_soon(self._headers_for(message), codec.encode(message))
+
+    async def watch(self, task_status: trio.TaskStatus[None]) -> None:
+        if self._fallback is not None:
+            return await self._fallback.watch(task_status)
+        if self._connection.failure is not None:
+            raise unsent(self._connection.failure)
+        if self._standalone is None or self._standalone.scope.cancel_called:
+            headers = self._common_headers()
+
+            async def take(event: Event) -> None:
+                if event.type == "message":
+                    await self._inbox.take(event.data, None, headers)
+
+            stream = Stream(self._endpoint, headers, self._connection.max_message_size, None)
+            self._standalone = Standalone(stream, self._connection, take)
+        await self._standalone.watch(task_status)
+
+    def check_tool(self, tool: types.Tool) -> None:
+        if self._connection.revision and self._connection.revision.modern:
+            self._bindings_of(tool)
+
+    def stop(self) -> None:
+        """Withdraw and fail the calls in flight, and leave a short time for the notices."""
+        for call in list(self._calls):
+            self._withdraw(call)
+            call.fail(self._connection.failure or TransportError("The connection closed"))
+        if self._standalone is not None:
+            self._standalone.scope.cancel()
+        self._is_stopped = True
+        self._last_words.cancel_scope.relative_deadline = _CLOSING_TIME
+
+    async def end_session(self) -> None:
+        if self._session:
+            with trio.move_on_after(_CLOSING_TIME), suppress(MCPError):
+                reply = await self._endpoint.send("DELETE", self._common_headers() | self._session)
+                await reply.aclose()
+
+    async def _initialize(self, outgoing: Outgoing) -> Answer:
+        if self._standalone is not None:
+            self._standalone.scope.cancel()
+        self._session = {}
+        try:
+            return await self._call(outgoing, None)
+        except (HTTPError, _OldTransport) as error:
+            if isinstance(error, HTTPError) and error.status not in (400, 404, 405):
+                raise
+            if self._is_stopped:
+                raise
+            try:
+                fallback = await self._last_words.start(
+                    run_fallback, self._endpoint, self._connection
+                )
+            except TransportError:
+                raise error from None
+        assert isinstance(fallback, WireTransport)
+        self._fallback = fallback
+        return await fallback.request(outgoing)
+
+    async def _call(self, outgoing: Outgoing, own: Headers | None) -> Answer:
+        revision, headers = self._connection.revision, self._common_headers()
+        is_modern = revision.modern if revision else outgoing.method == "server/discover"
+        if revision and not is_modern:
+            # A server may ask on the standalone stream, which is lost unless that is open.
+            await trio.lowlevel.checkpoint()
+            if self._standalone is not None:
+                await self._standalone.wait_until_open()
+        if self._connection.failure is not None:
+            raise unsent(self._connection.failure)
+        if revision is None and is_modern:
+            headers = {VERSION: outgoing.params["_meta"][PROTOCOL_VERSION]}
+        self._calls.add(call := Call(outgoing, own | headers if own else headers, is_modern))
+        try:
+            with call.scope:
+                answer = await self._exchange(call)
+                self._calls.discard(call)
+                return answer
+            raise copy(call.failure or AssertionError())
+        except (TransportError, AuthError) as error:
+            if isinstance(error, HTTPError | AuthError) or not error.may_have_run:
+                self._calls.discard(call)
+            raise
+        finally:
+            if call in self._calls:
+                self._withdraw(call)
+
+    def _withdraw(self, call: Call) -> None:
+        """Closing the response is all that a modern server needs. A legacy one gets a notice."""
+        self._calls.remove(call)
+        if not call.is_modern and (notice := call.outgoing.cancellation()):
+            self._inbox.abandon(call)
+            self._post_soon(call.headers, notice)
+
+    async def _exchange(self, call: Call) -> Answer:
+        connection, outgoing, headers = self._connection, call.outgoing, call.headers
+        if call.is_modern:
+            bindings = self._bindings_of(outgoing.tool) if outgoing.tool else {}
+            # Headers must agree with the JSON, whatever objects it was made from.
+            params = codec.parse(outgoing.data)["params"] if bindings else outgoing.params
+            headers = headers | mirror(outgoing.method, params or {}, bindings)
+        if connection.tap is not None:
+            connection.tap("sent", outgoing.data)
+        reply = await self._endpoint.send("POST", headers, outgoing.data)
+        is_ok = 200 <= reply.status < 300
+        if is_ok and outgoing.method == "initialize" and SESSION.encode() in reply.headers:
+            call.headers = self._session = {SESSION: reply.response.headers[SESSION]}
+        if is_ok and reply.type == EVENTS:
+            return await self._follow(call, reply)
+        try:
+            if not is_ok or reply.type != JSON or reply.status in (202, 204):
+                return await self._refusal(call, reply)
+            body = (await reply.read(connection.max_message_size)).removeprefix(BOM_UTF8)
+        finally:
+            await reply.aclose()
+        if (answer := await self._inbox.take(body, call, call.headers)) is None:
+            raise ProtocolError(f"HTTP {reply.status} holds no answer to the call: {body[:300]!r}")
+        return answer
+
+    async def _follow(self, call: Call, reply: Reply) -> Answer:
+        connection = self._connection
+        stream = Stream(self._endpoint, call.headers, connection.max_message_size, reply)
+        try:
+            while True:
+                for event in await self._next_events(call, stream):
+                    if event.type == "endpoint" and connection.revision is None:
+                        raise _OldTransport("The server speaks HTTP+SSE")
+                    if event.type != "message":
+                        continue
+                    if answer := await self._inbox.take(event.data, call, call.headers):
+                        if stream.reply is not None and connection.failure is None:
+                            connection.nursery.start_soon(stream.reply.finish)
+                            stream.reply = None
+                        return answer
+        finally:
+            await stream.aclose()
+
+    async def _next_events(self, call: Call, stream: Stream) -> list[Event]:
+        while True:
+            try:
+                return await stream.receive()
+            except TransportError as error:
+                if call.is_modern or not stream.parser.last_event_id:
+                    raise
+                try:
+                    await stream.resume(error)
+                except HTTPError as refusal:
+                    # Its status would say that the request has not run.
+                    raise TransportError(f"{error}, and cannot resume. {refusal}") from None
+
+    async def _refusal(self, call: Call, reply: Reply) -> Answer:
+        """The JSON-RPC error in a response that is not a success. Anything else is raised."""
+        outgoing, message, body = call.outgoing, None, await reply.start()
+        if reply.status in (400, 404):
+            with suppress(DecodeError):
+                message = codec.decode(body)
+        answer = message if isinstance(message, codec.ErrorResponse) else None
+        code, is_named = (answer.error.code, answer.id == outgoing.id) if answer else (None, False)
+        is_gone = reply.status == 404 or (reply.status == 400 and _NO_SESSION.search(body))
+        if is_gone and SESSION in call.headers and not (is_named and code == METHOD_NOT_FOUND):
+            raise SessionLost("The server has ended the session", may_have_run=False)
+        # An HTTP+SSE server may refuse `initialize` here too, and it will not have read the id.
+        may_be_old = outgoing.method == "initialize" and code != UNSUPPORTED_VERSION
+        if answer is None or (may_be_old and not is_named):
+            raise await self._endpoint.error(reply)
+        if self._connection.tap is not None:
+            self._connection.tap("received", body)
+        return answer
+
+    def _common_headers(self) -> Headers:
+        if (revision := self._connection.revision) is None:
+            return {}
+        return {VERSION: revision.version} | ({} if revision.modern else self._session)
+
+    def _headers_for(self, message: codec.Request | codec.Notification) -> Headers:
+        revision, headers = self._connection.revision, self._common_headers()
+        if revision and revision.modern:
+            params: Any = codec.parse(codec.encode(message.params))
+            headers |= mirror(message.method, params or {}, {})
+        return headers
+
+    def _bindings_of(self, tool: types.Tool) -> Bindings:
+        known = self._bindings.get(tool.name)
+        if known is None or known[0] is not tool:
+            if len(self._bindings) >= _MAX_TOOLS:
+                self._bindings.clear()
+            known = self._bindings[tool.name] = tool, find_bindings(tool.input_schema)
+        return known[1]
+
+    async def _deliver(self, headers: Headers, data: bytes) -> None:
+        if self._connection.tap is not None:
+            self._connection.tap("sent", data)
+        with self._connection.timers.limit(_NOTICE_TIME):
+            return await self._endpoint.deliver(headers, data)
+        raise TransportError(f"The server did not accept a message within {_NOTICE_TIME:g} s")
+
+    def _post_soon(self, headers: Headers, data: bytes) -> None:
+        async def post() -> None:
+            with suppress(MCPError):
+                await self._deliver(headers, data)
+
+        if not self._is_stopped:
+            self._last_words.start_soon(post)
