@@ -1,0 +1,25 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.conformance import suite
+
+
+@pytest.fixture
+def url():
+    command = [sys.executable, Path(__file__).with_name("server.py"), "0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            yield process.stderr.readline().split()[-1]
+        finally:
+            process.terminate()
+        assert (process.stderr.read(), process.wait()) == ("", 0)
+
+
+@pytest.mark.parametrize(("revision", "scenarios"), zip(suite.REVISIONS, [33, 50], strict=True))
+def test_the_server_passes_every_scenario(url, revision, scenarios):
+    results = suite.run("server", revision, "--url", url)
+    assert suite.faults(results) == []
+    assert len(results) == scenarios
