@@ -1,6 +1,8 @@
 """Small Trio helpers that every layer uses."""
 
 import inspect
+import logging
+from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any, Generic, TypeVar
@@ -8,6 +10,7 @@ from typing import Any, Generic, TypeVar
 import trio
 
 T = TypeVar("T")
+logger = logging.getLogger("trio_mcp")
 
 
 @asynccontextmanager
@@ -31,6 +34,27 @@ async def open_nursery() -> AsyncIterator[trio.Nursery]:
         error.__context__ = context
 
 
+def raise_unless_fault(error: BaseException) -> None:
+    """Let cancellation and Ctrl-C go on. What is left is a fault of user code, for us to report."""
+    group = error if isinstance(error, BaseExceptionGroup) else BaseExceptionGroup("", [error])
+    if group is error and group.subgroup(KeyboardInterrupt):
+        raise KeyboardInterrupt from error
+    if not group.subgroup((Exception, SystemExit)):
+        raise error
+
+
+def guarded(observer: Callable[..., object], name: str) -> Callable[..., None]:
+    """A user's function that only watches, and so must not break what it watches."""
+
+    def call(*args: Any) -> None:
+        try:
+            observer(*args)
+        except Exception:
+            logger.exception("`%s` failed", name)
+
+    return call
+
+
 async def call_back(callback: Callable[..., Any], *args: Any) -> Any:
     """Call a user's function, which may be a plain or an async one."""
     result = callback(*args)
@@ -44,7 +68,8 @@ class MergingQueue(Generic[T]):
     """
 
     def __init__(self, limit: int = 100_000) -> None:
-        self._items: dict[T, None] = {}
+        # A plain dict takes ever longer to find its first item.
+        self._items: OrderedDict[T, None] = OrderedDict()
         self._limit = limit
         self._readers = trio.lowlevel.ParkingLot()
         self.closed = False
@@ -52,7 +77,7 @@ class MergingQueue(Generic[T]):
     def put(self, item: T) -> None:
         self._items[item] = None
         if len(self._items) > self._limit:
-            del self._items[next(iter(self._items))]
+            self._items.popitem(last=False)
         self._readers.unpark_all()
 
     def close(self) -> None:
@@ -69,5 +94,4 @@ class MergingQueue(Generic[T]):
             if self.closed:
                 raise StopAsyncIteration
             await self._readers.park()
-        del self._items[item := next(iter(self._items))]
-        return item
+        return self._items.popitem(last=False)[0]

@@ -7,6 +7,7 @@ from typing import Any
 import trio
 
 from .. import codec, types
+from .._concurrency import raise_unless_fault
 from .._protocol.failures import public_error
 
 Handler = Callable[["Exchange"], Awaitable[Any]]
@@ -39,7 +40,8 @@ class Exchange:
             with scope:
                 if not scope.cancel_called:
                     data = codec.encode(codec.Response(self.request.id, await handler(self)))
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
+            raise_unless_fault(error)
             self.error = public_error(error, self.request.method)
             data = codec.encode(codec.ErrorResponse(self.request.id, self.error))
         self.answered = True

@@ -7,7 +7,7 @@ this one blocks. No call waits for another, and calls begin in the order of thei
 
 from collections import deque
 from collections.abc import Callable
-from contextvars import copy_context
+from contextvars import Context, copy_context
 
 import trio
 
@@ -17,7 +17,6 @@ from .exchange import Exchange, Handler
 from .outbox import HIGH_WATER, Outbox
 
 Reply = Callable[[bytes | None], None]
-_HOPELESS = 64 * HIGH_WATER
 
 
 class Incoming:
@@ -34,9 +33,7 @@ class Incoming:
         id = exchange.request.id
         if self.count >= self._limit:
             error = types.Error(OVERLOADED, f"Too many requests in flight (limit {self._limit})")
-            # A peer that floods us and reads nothing would otherwise fill memory with refusals.
-            if reply or self._outbox.unwritten < _HOPELESS:
-                (reply or self._outbox.post)(codec.encode(codec.ErrorResponse(id, error)))
+            (reply or self._outbox.refuse)(codec.encode(codec.ErrorResponse(id, error)))
             return
         self.count += 1
         self._by_id[id] = exchange
@@ -73,5 +70,10 @@ class Incoming:
             elif data is not None:
                 outbox.post(data, not self.count)
             # A context variable that one call has set must not reach the next.
-            if context != self._context or outbox.unwritten > HIGH_WATER:
+            if (context and _differ(context, self._context)) or outbox.unwritten > HIGH_WATER:
                 return
+
+
+def _differ(context: Context, original: Context) -> bool:
+    # By identity: `==` would run user code, and take a new empty list for the old one.
+    return len(context) != len(original) or any(context[v] is not original[v] for v in original)

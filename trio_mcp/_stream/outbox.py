@@ -6,6 +6,7 @@ from .wires import Tap, Wire
 
 # Senders wait while this much is unwritten.
 HIGH_WATER = 4 * 2**20
+_HOPELESS = 4 * HIGH_WATER
 
 
 class Outbox:
@@ -16,6 +17,7 @@ class Outbox:
         self._senders = trio.lowlevel.ParkingLot()
         self._writing = False
         self._closed = False
+        self._refusals = 0
         self.unwritten = 0
 
     def post(self, data: bytes, flush: bool = False) -> None:
@@ -41,6 +43,12 @@ class Outbox:
         elif len(queue) > 1:
             return
         self._idle.unpark()
+
+    def refuse(self, data: bytes) -> None:
+        """Queue a refusal. A peer that floods us and reads nothing stops getting them."""
+        if self._refusals < _HOPELESS:
+            self._refusals += len(data)
+            self.post(data)
 
     async def wait_for_room(self) -> None:
         while self.unwritten > HIGH_WATER and not self._closed:
@@ -72,3 +80,4 @@ class Outbox:
         if self.unwritten > HIGH_WATER:
             self._senders.unpark_all()
         self.unwritten -= size
+        self._refusals = 0

@@ -105,7 +105,7 @@ class Peer:
                 if self._tap is not None:
                     self._tap("received", line)
                 if (error := self._accept(line, None)) and not await self._accept_batch(line):
-                    self._refuse(line, error, self.outbox.post)
+                    self._refuse(line, error, self.outbox.refuse)
 
     def _accept(self, line: bytes, reply: Reply | None) -> DecodeError | None:
         if type(line) is Oversized:
@@ -162,14 +162,15 @@ class Peer:
         return bool(lines)
 
     def _refuse(self, line: bytes, error: DecodeError, post: Callable[[bytes], None]) -> bool:
-        if error.is_response:
+        if self.pending.find(error.id) and b'"jsonrpc"' in line and b'"method"' not in line:
+            error.is_response = True  # though it has neither a result nor an error
+        if error.is_response and error.id is not None:
+            self.pending.finish(error.id, ProtocolError(f"The answer is unreadable. {error}"))
+        elif error.is_response and type(line) is Oversized:
             # An answer too large to show its id could be anybody's, and nobody may be left waiting.
-            anonymous = error.id is None and type(line) is Oversized
-            for id in list(self.pending.waiting) if anonymous else [error.id]:
-                if (
-                    outgoing := self.pending.find(id)
-                ) and outgoing.method != "subscriptions/listen":
-                    self.pending.finish(id, ProtocolError(f"The answer is unreadable. {error}"))
+            for outgoing in list(self.pending.calls()):
+                self._withdraw(outgoing)
+                self.pending.finish(outgoing.id, ProtocolError(f"An answer is unreadable. {error}"))
         if not self._receiver.stray(line, error) or error.is_response:
             return False
         post(codec.encode(codec.ErrorResponse(error.id, types.Error(error.code, str(error)))))
@@ -178,9 +179,12 @@ class Peer:
     def fail(self, error: TransportError) -> None:
         """Withdraw and fail our requests, now and from now on."""
         for outgoing in self.pending.waiting.values():
-            if notice := outgoing.cancellation():
-                self.outbox.post(notice)
+            self._withdraw(outgoing)
         self.pending.fail(error)
+
+    def _withdraw(self, outgoing: Outgoing) -> None:
+        if notice := outgoing.cancellation():
+            self.outbox.post(notice)
 
 
 class _StreamExchange(Exchange):

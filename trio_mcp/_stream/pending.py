@@ -1,7 +1,7 @@
 """Requests that we sent over a shared channel, waiting for their answers."""
 
 from collections import deque
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from copy import copy
 from typing import Any
 
@@ -102,6 +102,10 @@ class Pending:
         finally:
             if self.waiting.pop(outgoing.id, None) and (notice := outgoing.cancellation()):
                 post(notice)
+
+    def calls(self) -> Iterator[Outgoing]:
+        """The requests that wait, apart from subscriptions."""
+        return (o for o in self.waiting.values() if o.method != "subscriptions/listen")
 
     def find(self, id: object) -> Outgoing | None:
         # Some peers turn the id 3 into "3".

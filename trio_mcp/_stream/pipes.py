@@ -3,6 +3,7 @@
 import os
 import sys
 from contextlib import suppress
+from functools import partial
 
 import trio
 
@@ -74,15 +75,20 @@ class BlockingFile(trio.abc.SendStream, trio.abc.ReceiveStream):
     """A file, a terminal or a Windows pipe. A read that never returns is left behind."""
 
     def __init__(self, fd: int) -> None:
+        # With a limiter of its own, since tools may have taken all of Trio's threads.
+        self._in_thread = partial(
+            trio.to_thread.run_sync, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1)
+        )
         self._fd = fd
 
     async def receive_some(self, max_bytes: int | None = None) -> bytes:
-        return await trio.to_thread.run_sync(os.read, self._fd, _READ_SIZE, abandon_on_cancel=True)
+        data: bytes = await self._in_thread(os.read, self._fd, _READ_SIZE)
+        return data
 
     async def send_all(self, data: bytes | bytearray | memoryview) -> None:
         rest = memoryview(data)
         while rest:
-            sent = await trio.to_thread.run_sync(os.write, self._fd, rest, abandon_on_cancel=True)
+            sent = await self._in_thread(os.write, self._fd, rest)
             rest = rest[sent:]
 
     async def wait_send_all_might_not_block(self) -> None:

@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager, suppress
 
 import trio
 
-from .._concurrency import open_nursery
+from .._concurrency import guarded, open_nursery
 from ..errors import TransportError
 from .pipes import PipeWire
 from .wires import StreamWire, Wire
@@ -139,7 +139,7 @@ async def open_child(
             message = f"Cannot start {command[0]!r}: {error}"
             raise TransportError(message, may_have_run=False) from None
         child = Child(process)
-        nursery.start_soon(child._drain_stderr, on_stderr)
+        nursery.start_soon(child._drain_stderr, guarded(on_stderr, "stderr"))
         try:
             yield child
         finally:

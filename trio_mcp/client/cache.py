@@ -1,5 +1,7 @@
 """What a client remembers: results that their server called fresh, and the tools that it listed."""
 
+from collections import OrderedDict
+
 import trio
 from msgspec import Raw
 
@@ -15,7 +17,7 @@ Key = tuple[str, str | None]
 class Cache:
     def __init__(self) -> None:
         # Kept as bytes, so that each caller gets objects of its own.
-        self._results: dict[Key, tuple[float, Raw]] = {}
+        self._results: OrderedDict[Key, tuple[float, Raw]] = OrderedDict()
         self._size = 0
         #: Rises with each invalidation, so that an answer which crossed one is not kept.
         self.epoch = 0
@@ -44,13 +46,10 @@ class Cache:
         if change.kind == "resource":
             return self._drop(("resources/read", change.uri))
         if change.kind == "tools":
-            self.forget_tools()
+            self.tools.clear()
+            self.output_schemas.clear()
         for key in [key for key in self._results if key[0].startswith(f"{change.kind}/")]:
             self._drop(key)
-
-    def forget_tools(self) -> None:
-        self.tools.clear()
-        self.output_schemas.clear()
 
     def clear(self) -> None:
         for kind in ("tools", "prompts", "resources"):

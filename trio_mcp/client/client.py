@@ -59,7 +59,7 @@ class Client(trio.abc.AsyncResource):
     @property
     def session_id(self) -> str | None:
         """Only a legacy HTTP server gives one."""
-        return self._link.connection.transport.session_id
+        return self._link.transport.session_id
 
     async def call_tool(
         self,

@@ -11,7 +11,7 @@ from ..server.runtime import running
 from ..server.server import Server
 from .client import Client
 from .link import Link
-from .options import Options, check
+from .options import Options, checked
 from .targets import Given, InMemory
 from .transport import Opener
 
@@ -25,7 +25,7 @@ async def connect(target: Target, **options: Unpack[Options]) -> AsyncIterator[C
     The block owns the connection: on leaving it, calls still in flight are cancelled on the wire,
     a subprocess is stopped, and a stream is closed. Exceptions come out as they were raised.
     """
-    check(options)
+    options = checked(options)
     async with AsyncExitStack() as stack:
         if isinstance(target, Server):
             target = InMemory(await stack.enter_async_context(running(target, is_shared=False)))

@@ -38,7 +38,7 @@ class Caller:
     async def receive(self, connection: Connection, notification: codec.Notification) -> None:
         is_progress = notification.method == "notifications/progress"
         if not is_progress:
-            await connection.deliver(notification)
+            await connection.backlog.deliver(notification)
         try:
             if is_progress:
                 progress = codec.parse(notification.params, types.ProgressNotificationParams)
@@ -55,12 +55,13 @@ async def send(connection: Connection, outgoing: Outgoing, idle_timeout: float |
     """The result, or the error that the server answered with."""
     if connection.failure is not None:
         raise unsent(connection.failure)
+    logs = connection.backlog.logs
     if idle_timeout is None:
         response = await connection.transport.request(outgoing)
     else:
         response = await _request_until_idle(connection, outgoing, idle_timeout)
-    if connection.backlog:
-        await connection.deliver_backlog()
+    if connection.backlog.logs != logs:
+        await connection.backlog.catch_up()
     if isinstance(response, codec.ErrorResponse):
         raise RPCError.received(response.error.code, response.error.message, response.error.data)
     return response.result  # type: ignore[no-any-return]
@@ -83,10 +84,10 @@ async def _request_until_idle(connection: Connection, outgoing: Outgoing, second
     on_message = outgoing.on_message
 
     async def heard(notification: codec.Notification) -> None:
-        scope.deadline = math.inf
+        connection.timers.restart(scope, math.inf)
         if on_message is not None:
             await on_message(notification)
-        connection.timers.restart(scope)
+        connection.timers.restart(scope, seconds)
 
     outgoing.on_message = heard
     with connection.timers.limit(seconds) as scope:

@@ -82,6 +82,10 @@ class Handshake:
         nursery.start_soon(fallback.run, self._fall_back, LEGACY)
         await probe.settled.wait()
         await trio.lowlevel.checkpoint()  # Both answers may have come in one read.
+        if isinstance(fallback.error, RPCError):
+            # A modern server may refuse `initialize` in any words, and before it answers the probe.
+            with self._connection.timers.limit(PROBE_TIMEOUT):
+                await probe.done.wait()
         if probe.greeting is not None:
             # Some servers turn legacy for good on seeing `initialize`, so ask once more.
             with self._connection.timers.limit(5 * PROBE_TIMEOUT), suppress(_NotModern):

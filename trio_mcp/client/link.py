@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import copy_context
+from copy import copy
 from functools import partial
 from itertools import count
 from typing import Any
@@ -26,19 +29,23 @@ from .handshake import Greeting, Handshake
 from .listening import Subscriptions
 from .options import Options
 from .targets import Given, Stdio
-from .transport import Opener, SessionLost
+from .transport import Opener, SessionLost, Transport
 
 CONNECT_TIMEOUT = 120.0
 _READS = revisions.LISTS | {"resources/read", "tasks/get"}
 _NOBODY = Caller()
+LastWord = codec.Request | codec.Notification | None
 
 
 class Link:
     connection: Connection
+    #: These two are from the last handshake that succeeded.
     greeting: Greeting
+    transport: Transport
 
     def __init__(self, target: Opener, nursery: trio.Nursery, options: Options) -> None:
-        self.target, self.nursery, self.options = target, nursery, options
+        self.target, self.options = target, options
+        self._nursery, self._context = nursery, copy_context()
         self.info = options.get("info", types.Implementation("trio-mcp", __version__))
         self.events = Events()
         self.answers = Answers(options)
@@ -51,42 +58,51 @@ class Link:
         self.ids = count(1)
         self._idle_timeout = options.get("idle_timeout")
         self._hears_all = bool(options.keys() & {"on_log", "on_notification"})
-        self._failure: MCPError | None = None
+        #: Why the link is not ready, or last was not.
+        self._failure: MCPError = TransportError("The client is not connected")
+        self._wants_session = False
+        self._attending: dict[trio.CancelScope, LastWord] = {}
         self._handshake: trio.Event | None = None
         self._watching = trio.CancelScope()
         self._meta: Raw | None = None
 
     async def ready(self) -> Connection:
         """The connection, once any handshake under way has ended."""
+        if self._wants_session:
+            self.renew("The session was lost", reopen=False)
         while self._handshake is not None:
             await self._handshake.wait()
-        if self._failure is not None:
+        if not self.is_ready:
             raise unsent(self._failure)
         return self.connection
+
+    def start_soon(self, function: Callable[..., Awaitable[object]], *args: Any) -> None:
+        """Start work that is no caller's, and so must not see a caller's context variables."""
+        self._context.run(self._nursery.start_soon, function, *args)
 
     def renew(self, reason: str, *, reopen: bool) -> None:
         """Begin a handshake, unless one is under way. It is no caller's, so none can cancel it."""
         if self._handshake is None and not self.closing.is_set():
             self._handshake = trio.Event()
             self.generation += 1
-            self._disconnected(reason)
+            self._disconnected(TransportError(reason))
             self.subscriptions.interrupt()
-            self.nursery.start_soon(self._renew, reason, reopen)
+            self.start_soon(self._renew, reason, reopen)
 
+    @trio.lowlevel.enable_ki_protection  # Half done, it would leave the connection shielded.
     def close(self) -> None:
         if not self.closing.is_set():
             self.closing.set()
-            self._failure = failure = TransportError("The client was closed")
+            failure = TransportError("The client was closed")
             failure.retryable = False
-            self._disconnected(str(failure))
+            self._disconnected(failure)
             self.events.close()
             if hasattr(self, "connection"):
                 self.connection.end(failure)
 
-    def ended(self, connection: Connection) -> None:
+    def ended(self, connection: Connection, failure: TransportError) -> None:
         if connection is self.connection and self.is_ready:
-            self._failure = connection.failure
-            self._disconnected(str(connection.failure))
+            self._disconnected(failure)
 
     def changed(self, change: Change) -> None:
         self.cache.invalidate(change)
@@ -156,26 +172,49 @@ class Link:
                     raise
             may_retry = False
 
-    def post(self, method: str, params: types.JSONObject) -> None:
-        """Send a last word for a cancelled caller, which cannot wait."""
-        if self.is_ready:
-            outgoing = self.prepare(method, params, None)
-            self.connection.transport.post(codec.Request(outgoing.id, method, outgoing.params))
+    @contextmanager
+    def attending(self, last_word: LastWord) -> Iterator[None]:
+        """For a call that the server holds between requests, while we answer it or poll.
+
+        It fails as soon as the link does. If it is given up, the server is sent `last_word`.
+        """
+        with trio.CancelScope() as scope:
+            self._attending[scope] = last_word
+            try:
+                if not self.is_ready:
+                    scope.cancel()
+                yield
+            except BaseException as error:
+                if isinstance(error, TransportError):
+                    error.may_have_run = True  # whatever became of this one request
+                self._give_up(scope)
+                raise
+            finally:
+                del self._attending[scope]
+        if scope.cancelled_caught:
+            raise copy(self._failure)
+
+    def _give_up(self, scope: trio.CancelScope) -> None:
+        last_word = self._attending[scope]
+        if last_word and not scope.cancel_called and self.connection.failure is None:
+            self.transport.post(last_word)
 
     async def _renew(self, reason: str, reopen: bool) -> None:
         try:
-            self._failure = TransportError("The handshake was cancelled")
             await self._connect(reason, reopen)
-            self._failure = self.connection.failure
+            if self.connection.failure is not None:
+                raise self.connection.failure
+            self._connected()
         except MCPError as error:
-            self._failure = error
-            self.events.add(Event("disconnected", str(error)))
+            if not self.closing.is_set():
+                self._failure = error
+                self.events.add(Event("disconnected", str(error)))
         finally:
+            # A session that could not be replaced just now is tried for again by the next call.
+            self._wants_session = not (reopen or self.is_ready or self.connection.failure)
             assert self._handshake is not None
             self._handshake.set()
             self._handshake = None
-        if self._failure is None:
-            self._connected()
 
     async def _connect(self, reason: str, reopen: bool) -> None:
         era = self.options.get("era", "auto")
@@ -197,9 +236,9 @@ class Link:
             self.connection.end(TransportError(reason))
             await self.connection.closed.wait()
         if self.closing.is_set():
-            raise TransportError("The client was closed", may_have_run=False)
+            raise self._failure
         self.connection = connection = Connection(self)
-        self.nursery.start_soon(connection.run)
+        self.start_soon(connection.run)
         await connection.opened.wait()
         if connection.failure is not None and not hasattr(connection, "transport"):
             raise connection.failure
@@ -217,6 +256,7 @@ class Link:
         revision = self.greeting.revision
         self._meta = Raw(codec.encode(self.meta_for(revision, None))) if revision.modern else None
         self.cache.clear()
+        self.transport = self.connection.transport
         self.is_ready = True
         self.events.add(Event("connected", f"Speaking revision {revision.version}"))
         callbacks = self.options.keys() & {"on_elicit", "on_sample", "roots"} or self._hears_all
@@ -224,11 +264,15 @@ class Link:
             self._watching = trio.CancelScope()
             self.connection.nursery.start_soon(self._watch, self.connection, self._watching)
 
-    def _disconnected(self, reason: str) -> None:
+    def _disconnected(self, failure: TransportError) -> None:
+        self._failure = failure
         self._watching.cancel()
+        for scope in self._attending:
+            self._give_up(scope)
+            scope.cancel()
         if self.is_ready:
             self.is_ready = False
-            self.events.add(Event("disconnected", reason))
+            self.events.add(Event("disconnected", str(failure)))
 
     async def _watch(self, connection: Connection, scope: trio.CancelScope) -> None:
         # A server need not offer this way. What belongs to a request arrives with it all the same.

@@ -70,7 +70,7 @@ class Subscriptions:
             wanted, {c for c in wanted if changes.offered(c, self._link.greeting.capabilities)}
         )
         self._open.add(stream := Changes(wanted))
-        self._link.nursery.start_soon(self._run, stream)
+        self._link.start_soon(self._run, stream)
         try:
             await stream._started.wait()
             if stream._error is not None:
@@ -104,7 +104,7 @@ class Subscriptions:
             stream._started.set()
         if link.is_ready and not link.greeting.revision.modern:
             with suppress(MCPError):
-                await self._reconcile()
+                await self._unsubscribe_unwanted()
 
     async def _keep_listening(self, stream: Changes) -> None:
         link, delays = self._link, iter(_DELAYS)
@@ -145,7 +145,7 @@ class Subscriptions:
     async def _legacy(self, stream: Changes, connection: Connection) -> None:
         async with open_nursery() as nursery:
             await nursery.start(connection.transport.watch)
-            await self._reconcile()
+            await self._subscribe(stream)
             self._established(stream)
             await connection.ended.wait()
             raise connection.failure or AssertionError
@@ -156,14 +156,18 @@ class Subscriptions:
             stream.put(change)
         stream._started.set()
 
-    async def _reconcile(self) -> None:
+    async def _subscribe(self, stream: Changes) -> None:
         """A legacy session has one set of subscriptions, which all its listeners share."""
         async with self._lock:
             subscribed = self._subscribed
-            wanted = {c.uri for stream in self._open for c in stream._wanted if c.uri is not None}
-            for uri in sorted(wanted - subscribed):
+            for uri in sorted({c.uri for c in stream._wanted if c.uri is not None} - subscribed):
                 await self._link.request("resources/subscribe", {"uri": uri})
                 subscribed.add(uri)
+
+    async def _unsubscribe_unwanted(self) -> None:
+        async with self._lock:
+            subscribed = self._subscribed
+            wanted = {change.uri for stream in self._open for change in stream._wanted}
             for uri in sorted(subscribed - wanted):
                 subscribed.remove(uri)
                 await self._link.request("resources/unsubscribe", {"uri": uri})

@@ -123,7 +123,7 @@ def _is_usable(link: Link, tool: types.Tool) -> bool:
     try:
         if tool.input_schema.get("type", "object") != "object":
             raise ValueError("its input schema is not that of an object")
-        link.connection.transport.check_tool(tool)
+        link.transport.check_tool(tool)
     except ValueError as error:
         link.events.warn(f"Left out {tool.name!r:.200} from tools/list: {error}")
         return False

@@ -1,8 +1,9 @@
 """The settings of a client."""
 
+import inspect
 import os
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Literal, TypeAlias, TypedDict, TypeVar
+from typing import Literal, TypeAlias, TypedDict, TypeVar, cast
 
 from .. import types
 from .._protocol.revisions import REVISIONS
@@ -47,8 +48,13 @@ class Options(TypedDict, total=False):
     max_message_size: int
 
 
-def check(options: Options) -> None:
+def checked(options: Options) -> Options:
+    """The options without those that are `None`, which means the default."""
     if unknown := options.keys() - Options.__optional_keys__:
         raise TypeError(f"Unknown client option: {', '.join(sorted(unknown))}")
+    options = cast(Options, {name: value for name, value in options.items() if value is not None})
     if (era := options.get("era", "auto")) not in ("auto", "modern", "legacy", *REVISIONS):
         raise ValueError(f'`era` must be "auto", "modern", "legacy" or a revision, not {era!r}')
+    if inspect.iscoroutinefunction(options.get("on_wire")):
+        raise TypeError("`on_wire` must be a plain function")
+    return options

@@ -12,7 +12,7 @@ from .._protocol.revisions import ASKING, CANCEL_SUSPENDED
 from ..errors import ProtocolError, RPCError, ToolError
 from ..tools.context import OnProgress
 from .exchange import Caller, parse_result
-from .link import Link
+from .link import LastWord, Link
 
 T = TypeVar("T")
 MAX_ROUNDS = 10_000
@@ -37,7 +37,7 @@ async def answer_rounds(
         retry: types.JSONObject = {} if state is None else {"requestState": state}
         if not (asked.input_requests or retry) or empty_rounds == _MAX_EMPTY_ROUNDS:
             raise ProtocolError("The server wants input, and does not say what")
-        try:
+        with link.attending(_abandonment(link, state)):
             if asked.input_requests:
                 forward_to = caller.forward_to if caller else None
                 answers = await link.answers.to(asked.input_requests, forward_to)
@@ -46,21 +46,15 @@ async def answer_rounds(
                 await trio.sleep(min(0.01 * 2**empty_rounds, 1))
                 empty_rounds += 1
             result = await link.request(method, params | retry, caller)
-        except BaseException:
-            _abandon(link, state)
-            raise
     raise ProtocolError(f"The server asked for input more than {MAX_ROUNDS} times")
 
 
-def _abandon(link: Link, state: str | None) -> None:
-    if (
-        link.is_ready
-        and state
-        and CANCEL_SUSPENDED in (link.greeting.capabilities.experimental or ())
-    ):
-        # The id is one that no request has, so the notice cannot hit another call.
-        params = {"requestId": next(link.ids), "_meta": {CANCEL_SUSPENDED: state}}
-        link.connection.transport.post(codec.Notification("notifications/cancelled", params))
+def _abandonment(link: Link, state: str | None) -> LastWord:
+    if not state or CANCEL_SUSPENDED not in (link.greeting.capabilities.experimental or ()):
+        return None
+    # The id is one that no request has, so the notice cannot hit another call.
+    params = {"requestId": next(link.ids), "_meta": {CANCEL_SUSPENDED: state}}
+    return codec.Notification("notifications/cancelled", params)
 
 
 async def settle(
@@ -96,12 +90,10 @@ async def _complete(
     if kind != "task" or method != "tools/call":
         raise ProtocolError(f"The result of {method} has the unexpected type {kind!r:.100}")
     task = parse_result(result, types.Task, method)
-    try:
-        return await follow(link, task.task_id, caller, task)
-    except BaseException as error:
-        if not (isinstance(error, RPCError) and error.from_peer):
-            link.post("tasks/cancel", {"taskId": task.task_id})
-        raise
+    cancel = link.prepare("tasks/cancel", {"taskId": task.task_id}, None)
+    with link.attending(codec.Request(cancel.id, cancel.method, cancel.params)):
+        task = await follow(link, task.task_id, caller, task)
+    return _outcome(task)
 
 
 async def get_task(link: Link, id: str, caller: Caller | None) -> types.Task:
@@ -110,8 +102,8 @@ async def get_task(link: Link, id: str, caller: Caller | None) -> types.Task:
     )
 
 
-async def follow(link: Link, id: str, caller: Caller | None, seed: types.Task | None) -> bytes:
-    """Poll a task, and answer its questions, until it has a result."""
+async def follow(link: Link, id: str, caller: Caller | None, seed: types.Task | None) -> types.Task:
+    """Poll a task, and answer its questions, until it has ended."""
     answered: set[str] = set()
     message, updates = None, 0
     task = seed
@@ -120,14 +112,8 @@ async def follow(link: Link, id: str, caller: Caller | None, seed: types.Task | 
             interval = _DEFAULT_POLL_MS if task.poll_interval_ms is None else task.poll_interval_ms
             await trio.sleep(min(max(interval, 1), 3_600_000) / 1000)
         task = await get_task(link, id, caller)
-        if task.status == "completed":
-            return codec.encode(task.result)
-        if task.status == "cancelled":
-            raise ToolError("The task was cancelled")
-        if task.status == "failed":
-            if task.error is None:
-                raise ProtocolError("The task failed, and the server does not say why")
-            raise RPCError.received(task.error.code, task.error.message, task.error.data)
+        if task.status in ("completed", "cancelled", "failed"):
+            return task
         if caller and caller.on_progress and task.status_message not in (None, message):
             message, updates = task.status_message, updates + 1
             await call_back(caller.on_progress, updates, None, message)
@@ -136,6 +122,16 @@ async def follow(link: Link, id: str, caller: Caller | None, seed: types.Task | 
             await link.request("tasks/update", {"taskId": id, "inputResponses": answers}, caller)
             answered.update(questions)
             task = None
+
+
+def _outcome(task: types.Task) -> bytes:
+    if task.status == "completed":
+        return codec.encode(task.result)
+    if task.status == "cancelled":
+        raise ToolError("The task was cancelled")
+    if task.error is None:
+        raise ProtocolError("The task failed, and the server does not say why")
+    raise RPCError.received(task.error.code, task.error.message, task.error.data)
 
 
 Finish = Callable[[Raw | bytes, bool], types.CallToolResult]
@@ -164,7 +160,10 @@ class Task:
         await trio.lowlevel.checkpoint()
         if self.id is None:
             return self._finish(self._result or b"", check)
-        return self._finish(await follow(self._link, self.id, Caller(on_progress), None), check)
+        await self._link.ready()
+        with self._link.attending(None):
+            task = await follow(self._link, self.id, Caller(on_progress), None)
+        return self._finish(_outcome(task), check)
 
     async def cancel(self) -> None:
         await trio.lowlevel.checkpoint()

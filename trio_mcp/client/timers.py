@@ -15,15 +15,15 @@ class Timers:
     @contextmanager
     def limit(self, seconds: float) -> Iterator[trio.CancelScope]:
         with trio.CancelScope() as scope:
-            self._running[scope] = seconds
             try:
-                self.restart(scope)
+                self.restart(scope, seconds)
                 yield scope
             finally:
                 del self._running[scope]
 
-    def restart(self, scope: trio.CancelScope) -> None:
-        scope.relative_deadline = math.inf if self._pauses else self._running[scope]
+    def restart(self, scope: trio.CancelScope, seconds: float) -> None:
+        self._running[scope] = seconds
+        scope.relative_deadline = math.inf if self._pauses else seconds
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -37,5 +37,5 @@ class Timers:
     def _count_pause(self, step: int) -> None:
         was_paused, self._pauses = self._pauses > 0, self._pauses + step
         if was_paused != (self._pauses > 0):
-            for scope in self._running:
-                self.restart(scope)
+            for scope, seconds in self._running.items():
+                self.restart(scope, seconds)

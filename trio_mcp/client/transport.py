@@ -66,9 +66,9 @@ class WireTransport:
         self.request = self.peer.request
 
     async def notify(self, notification: codec.Notification) -> None:
+        await trio.lowlevel.checkpoint()
         await self.peer.outbox.wait_for_room()
         self.post(notification)
-        await trio.lowlevel.checkpoint()
 
     def post(self, message: codec.Request | codec.Notification) -> None:
         self.peer.outbox.post(codec.encode(message))
@@ -89,7 +89,9 @@ class WireTransport:
 
     def notified(self, notification: codec.Notification) -> None:
         if notification.method == "notifications/message":
-            if (outgoing := self._only_request()) and outgoing.on_message:
+            # A message must not overtake those that wait in the backlog.
+            outgoing, is_next = self._only_request(), not self._connection.backlog.is_busy
+            if outgoing and outgoing.on_message and (is_next or outgoing.forward_to):
                 return outgoing.deliver(notification)
         elif self.peer.pending.route(notification):
             return
@@ -105,7 +107,7 @@ class WireTransport:
                 self._connection.warn(f"The server reports an error: {problem.message!r:.300}")
             return False
         text = line[:300].decode(errors="replace")
-        if problem.id is None and b'"jsonrpc"' not in line[:300]:
+        if problem.id is None and not problem.is_response and b'"jsonrpc"' not in line[:300]:
             self._connection.warn(f"Skipped a line; the server logs to stdout: {text!r}")
         else:
             self._connection.warn(f"Skipped a message. {problem}: {text!r}")
@@ -113,8 +115,7 @@ class WireTransport:
 
     def _only_request(self) -> Outgoing | None:
         """Logs and legacy questions name no request, so only a lone one can claim them."""
-        waiting = self.peer.pending.waiting.values()
-        calls = list(islice((o for o in waiting if o.method != "subscriptions/listen"), 2))
+        calls = list(islice(self.peer.pending.calls(), 2))
         return calls[0] if len(calls) == 1 else None
 
 
@@ -136,7 +137,10 @@ async def open_wire(
             connection.end(await explain())
 
     async def run() -> None:
-        await transport.peer.run(lambda: nursery.start_soon(report), grace=0, paced=False)
+        try:
+            await transport.peer.run(lambda: nursery.start_soon(report), grace=0, paced=False)
+        except Exception as error:  # from a stream or channel of the user's
+            connection.broke(error)
 
     async with open_nursery() as nursery:
         nursery.start_soon(run)

@@ -1,0 +1,78 @@
+"""Logs and other notifications on their way to the user's callbacks."""
+
+from collections import deque
+from collections.abc import Callable
+from contextvars import ContextVar
+
+import trio
+
+from .. import codec, types
+from .._concurrency import call_back, logger, raise_unless_fault
+from .._stream.pending import MAX_INBOX
+from ..errors import DecodeError
+from .options import Options
+
+_LOG = "notifications/message"
+_in_callback = ContextVar("trio_mcp.in_callback", default=False)
+
+
+class Backlog:
+    """Those that no request claims are delivered in order by one task. When full, it drops."""
+
+    def __init__(self, options: Options, warn: Callable[[str], None]) -> None:
+        self._on_log, self._on_other = options.get("on_log"), options.get("on_notification")
+        self._warn = warn
+        self._queue: deque[codec.Notification | trio.Event] = deque()
+        self.is_busy = False
+        #: Counts log messages, so that a caller can tell whether one may have been its own.
+        self.logs = 0
+
+    def add(self, notification: codec.Notification, nursery: trio.Nursery) -> None:
+        is_log = notification.method == _LOG
+        if (self._on_log if is_log else self._on_other) is None or len(self._queue) >= MAX_INBOX:
+            return
+        self.logs += is_log
+        self._queue.append(notification)
+        if not self.is_busy:
+            self.is_busy = True
+            nursery.start_soon(self._run)
+
+    async def catch_up(self) -> None:
+        """Wait until all that has come so far is delivered. A callback cannot wait for itself."""
+        if self.is_busy and not _in_callback.get():
+            self._queue.append(reached := trio.Event())
+            await reached.wait()
+
+    async def deliver(self, notification: codec.Notification) -> None:
+        """Hand a notification to the callback that wants it, in this task."""
+        is_log = notification.method == _LOG
+        if (callback := self._on_log if is_log else self._on_other) is None:
+            return
+        try:
+            kind = types.LoggingMessageNotificationParams if is_log else types.JSONObject
+            params = codec.parse(notification.params, kind)
+        except DecodeError as error:
+            return self._warn(f"Skipped a malformed {notification.method!r:.100}: {error}")
+        token = _in_callback.set(True)
+        try:
+            await call_back(callback, *([params] if is_log else [notification.method, params]))
+        finally:
+            _in_callback.reset(token)
+
+    async def _run(self) -> None:
+        try:
+            while self._queue:
+                if isinstance(item := self._queue.popleft(), trio.Event):
+                    item.set()
+                    continue
+                try:
+                    await self.deliver(item)
+                except BaseException as error:
+                    raise_unless_fault(error)
+                    logger.exception("A notification callback failed")
+        finally:
+            self.is_busy = False
+            for item in self._queue:
+                if isinstance(item, trio.Event):
+                    item.set()
+            self._queue.clear()
