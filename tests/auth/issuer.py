@@ -119,7 +119,7 @@ class Issuer(AuthorizationServer):
         self.app = app = flask.Flask(__name__)
         super().__init__(app, self.clients.get, lambda token, request: None)
         self.register_token_generator("default", self.issue)
-        self.register_grant(Codes, [rfc7636.CodeChallenge(required=True)])
+        self.register_grant(Codes, [rfc7636.CodeChallenge()])
         self.register_grant(Refreshes)
         self.register_grant(rfc6749.ClientCredentialsGrant)
         self.register_endpoint(Registration)
