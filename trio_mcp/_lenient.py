@@ -6,6 +6,9 @@ That is half of a surrogate pair, `2.0` for an integer, and a content block of a
 import math
 import re
 from codecs import BOM_UTF8
+from collections.abc import Callable
+from contextlib import suppress
+from decimal import Decimal
 from functools import lru_cache
 from pathlib import PurePath
 from types import UnionType
@@ -14,17 +17,32 @@ from typing import Any, Union, get_args, get_origin
 import msgspec
 from msgspec import Raw, Struct
 
+from .errors import brief
 from .types import TextContent, UnknownContent
 
 # Whole escapes are consumed in order, so that the `u` after an escaped backslash is not one.
 _ESCAPE = re.compile(
     rb"\\(?:\\|u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(u[dD][89a-fA-F][0-9a-fA-F]{2}))"
 )
+_MAX_DECODERS = 1024
+
+
+class _Decoders(dict[Any, Callable[[Any], Any]]):
+    """A decoder for each type. Indexing a dict costs half of what `lru_cache` does."""
+
+    def __missing__(self, kind: Any) -> Callable[[Any], Any]:
+        if len(self) >= _MAX_DECODERS:
+            self.clear()
+        decode = self[kind] = msgspec.json.Decoder(kind).decode
+        return decode
+
+
+decoders = _Decoders()
 
 
 def decode(data: bytes, kind: Any) -> Any:
     data = _ESCAPE.sub(lambda m: rb"\ufffd" if m[1] else m[0], data.removeprefix(BOM_UTF8))
-    return _build(msgspec.json.decode(data, type=Raw), kind, "$")
+    return _build(decoders[Raw](data), kind, "$")
 
 
 def without_surrogates(value: Any) -> Any:
@@ -37,7 +55,10 @@ def find_non_finite(value: Any, encoded: bytes) -> str | None:
         return None
     plain = msgspec.to_builtins(value, builtin_types=[Raw], enc_hook=encode_other, str_keys=True)
     # Comparing runs in C, and spares most values the walk.
-    return None if plain == msgspec.json.decode(encoded) else _find_non_finite(plain)
+    with suppress(msgspec.DecodeError):  # from half of a surrogate pair in a `Raw`
+        if plain == msgspec.json.decode(encoded):
+            return None
+    return (path := _find_non_finite(plain)) and brief(path)
 
 
 def _find_non_finite(value: Any) -> str | None:
@@ -67,55 +88,54 @@ def _scrub(value: Any) -> Any:
 def _build(raw: Raw, kind: Any, path: str) -> Any:
     """Decode `raw` as `kind`, taking apart only what does not decode whole."""
     try:
-        return msgspec.json.decode(raw, type=kind)
+        return decoders[kind](raw)
     except msgspec.ValidationError as error:
-        reason, _, rest = str(error).partition(" - at `$")
-        failure = msgspec.ValidationError(f"{reason} - at `{path}{rest or '`'}")
+        failure = str(error)
     options = get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
-    first = bytes(memoryview(raw)[:1])
-    if first not in b"{[":
-        value = msgspec.json.decode(raw)
-        if int in options and isinstance(value, float) and value.is_integer():
-            return int(value)
-    elif first == b"[":
+    first = memoryview(raw)[0]
+    if first in b"-0123456789" and int in options:
+        with suppress(msgspec.ValidationError, ArithmeticError):
+            # A float refuses what is out of range, but would round a large number.
+            decoders[float](raw)
+            if (exact := Decimal(bytes(raw).decode())) == int(exact):
+                return int(exact)
+    elif first in b"[":
         for item_kind in (get_args(option)[0] for option in options if get_origin(option) is list):
-            items = msgspec.json.decode(raw, type=list[Raw])
+            items = decoders[list[Raw]](raw)
             return [_build(item, item_kind, f"{path}[{n}]") for n, item in enumerate(items)]
-    elif (built := _build_object(raw, options, path)) is not None:
+    elif first in b"{" and (built := _build_object(raw, options, path)) is not None:
         return built
-    raise failure
+    reason, _, rest = failure.partition(" - at `$")
+    raise msgspec.ValidationError(f"{reason} - at `{path}{rest or '`'}")
 
 
 def _build_object(raw: Raw, options: tuple[Any, ...], path: str) -> Any:
-    members = msgspec.json.decode(raw, type=dict[str, Raw])
+    members = decoders[dict[str, Raw]](raw)
     for option in options:
-        if get_origin(option) is dict:
+        if get_origin(option) is dict and get_args(option)[0] is str:
             item_kind = get_args(option)[1]
             return {key: _build(item, item_kind, f"{path}[...]") for key, item in members.items()}
-        if not (isinstance(option, type) and issubclass(option, Struct)):
-            continue
-        config = option.__struct_config__
-        if (
-            config.tag_field
-            and msgspec.json.decode(members.get(config.tag_field, b"0")) != config.tag
-        ):
-            continue
-        fields = _fields(option)
-        if config.forbid_unknown_fields or any(
-            field.required and field.encode_name not in members for field in fields
-        ):
-            return None
-        values = {
-            field.name: _build(members[name], field.type, f"{path}.{name}")
-            for field in fields
-            if (name := field.encode_name) in members
-        }
-        try:
-            return option(**values)
-        except (TypeError, ValueError):
-            return None
-    block = msgspec.json.decode(raw) if TextContent in options else {}
+        if isinstance(option, type) and issubclass(option, Struct):
+            config = option.__struct_config__
+            tag = config.tag_field and decoders[Any](members.get(config.tag_field, b"null"))
+            if tag == config.tag or (tag is None and len(options) == 1):
+                is_plain = not (config.forbid_unknown_fields or config.array_like)
+                return _build_struct(members, option, path) if is_plain else None
+    block = decoders[Any](raw) if TextContent in options and len(options) > 1 else {}
     return UnknownContent(block) if isinstance(block.get("type"), str) else None
+
+
+def _build_struct(members: dict[str, Raw], kind: type[Struct], path: str) -> Struct:
+    values = {}
+    for field in _fields(kind):
+        if (name := field.encode_name) in members:
+            values[field.name] = _build(members[name], field.type, f"{path}.{name}")
+        elif field.required:
+            raise msgspec.ValidationError(f"Object missing required field `{name}` - at `{path}`")
+    try:
+        return kind(**values)
+    except (TypeError, ValueError) as error:
+        raise msgspec.ValidationError(f"{error} - at `{path}`") from None
 
 
 _fields = lru_cache(maxsize=1024)(msgspec.structs.fields)

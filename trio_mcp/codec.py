@@ -6,7 +6,6 @@ when it fails.
 """
 
 import re
-from functools import lru_cache
 from typing import Any, ClassVar, Literal, TypeVar, overload
 
 import msgspec
@@ -65,7 +64,7 @@ class _Envelope(msgspec.Struct, gc=False):
     jsonrpc: Literal["2.0"]
     id: RequestId | UnsetType | None = UNSET
     method: str | None = None
-    params: Raw = _ABSENT
+    params: Raw = _NULL
     result: Raw = _ABSENT
     error: Error | None = None
 
@@ -79,8 +78,9 @@ class _Loose(msgspec.Struct):
 
 _decode_envelope = msgspec.json.Decoder(_Envelope).decode
 _encode = msgspec.json.Encoder(enc_hook=_lenient.encode_other).encode
-_FAILURES = (msgspec.DecodeError, RecursionError)
-_LF, _CR, _OPEN_BRACE = b"\n\r{"
+_decoders = _lenient.decoders
+_FAILURES = (msgspec.DecodeError, RecursionError, UnicodeDecodeError)
+_LF, _CR = b"\n\r"
 
 
 def decode(line: bytes) -> Message:
@@ -90,15 +90,11 @@ def decode(line: bytes) -> Message:
         if not line.isascii():
             line.decode()
         envelope = _decode_envelope(line)
-    except (*_FAILURES, UnicodeDecodeError):
+    except _FAILURES:
         envelope = _decode_closely(line)
     id, method = envelope.id, envelope.method
     if method is not None:
-        params: Raw | None = envelope.params
-        if not envelope.params or memoryview(envelope.params)[0] != _OPEN_BRACE:
-            if params not in (_ABSENT, _NULL):
-                raise _invalid(line, "`params` must be an object")
-            params = None
+        params = None if envelope.params == _NULL else envelope.params
         if id is UNSET:
             return Notification(method, params)
         if id is None:
@@ -119,7 +115,7 @@ def parse(payload: Raw | bytes | None, type: Any = Any) -> Any:
     """Read `params`, a `result` or any other JSON as `type`, or raise `DecodeError`."""
     data = b"{}" if payload is None else payload
     try:
-        return _decoder(type)(data)
+        return _decoders[type](data)
     except _FAILURES:
         pass
     try:
@@ -128,6 +124,8 @@ def parse(payload: Raw | bytes | None, type: Any = Any) -> Any:
         raise DecodeError(str(error), INVALID_REQUEST) from None
     except msgspec.DecodeError as error:
         raise DecodeError(str(error)) from None
+    except UnicodeDecodeError:
+        raise DecodeError("JSON must be UTF-8") from None
     except RecursionError:
         raise DecodeError("JSON is nested too deeply") from None
 
@@ -140,7 +138,7 @@ def encode(message: object) -> bytes:
         except UnicodeEncodeError:
             line = _encode(_lenient.without_surrogates(message))
     except (TypeError, ValueError, RecursionError, msgspec.EncodeError) as error:
-        raise EncodeError(f"Cannot write this as JSON: {error}") from None
+        raise EncodeError(f"Cannot write this as JSON: {error!s:.300}") from None
     if _LF in line or _CR in line:
         # Only the white space of a pretty-printed `Raw` can be a bare line break.
         return line.translate(None, b"\r\n")
@@ -154,26 +152,22 @@ def split_batch(line: bytes) -> list[bytes]:
     return [bytes(item) for item in items]
 
 
-_LEADING_ID = re.compile(
-    rb'\s*\{(?:\s*"(?:jsonrpc|method)"\s*:\s*"[^"\\]*"\s*,)*'
-    rb'\s*"id"\s*:\s*(-?(?:0|[1-9]\d{0,30})|"[ !#-\[\]-~]*")\s*[,}]'
-)
-_TRAILING_ID = re.compile(rb'[\]}]\s*,(?:"jsonrpc":"2.0",)?\s*"id"\s*:\s*([1-9]\d{0,30})\s*\}\s*$')
+_ID = rb'\s*"id"\s*:\s*(-?(?:0|[1-9]\d{0,30})|"[ !#-\[\]-~]*")\s*'
+_OTHER = rb'\s*"(?:jsonrpc|method)"\s*:\s*"[^"\\]*"\s*'
+_LEADING_ID = rb"\s*\{(?:%b,)*%b[,}]" % (_OTHER, _ID)
+_TRAILING_ID = rb"[\]}]\s*,(?:%b,)*%b(?:,%b)*\}\s*$" % (_OTHER, _ID, _OTHER)
 
 
 def unreadable(line: bytes, reason: str, code: int = PARSE_ERROR) -> DecodeError:
     """The error for a message that cannot be parsed, with its id if that can be made out."""
-    head, tail = line[:1024], line[-128:]
-    whole = line.count(b"{") == line.count(b"}")
-    match = _LEADING_ID.match(head) or (whole and _TRAILING_ID.search(tail))
+    head, tail = line[:1024], line[-256:]
+    match = re.match(_LEADING_ID, head)
+    # In a line that was cut short, the last id could be one inside the payload.
+    if not match and line.count(b"{") == line.count(b"}"):
+        match = re.search(_TRAILING_ID, tail)
     id = msgspec.json.decode(match[1]) if match else None
-    kind = re.search(rb'"(method|result|error)"\s*:', head)
-    return DecodeError(reason, code, id, is_response=bool(kind and kind[1] != b"method"))
-
-
-@lru_cache(maxsize=1024)
-def _decoder(type: Any) -> Any:
-    return msgspec.json.Decoder(type).decode
+    kind = re.search(rb'"(?:method|params|(result|error))"\s*:', head)
+    return DecodeError(reason, code, id, is_response=bool(kind and kind[1]))
 
 
 def _decode_closely(line: bytes) -> _Envelope:
@@ -181,7 +175,8 @@ def _decode_closely(line: bytes) -> _Envelope:
         line.decode()
         return parse(line, _Envelope)
     except UnicodeDecodeError as error:
-        raise unreadable(line, f"The message is not UTF-8 (byte {error.start})") from None
+        reason = f"The message is not UTF-8 (byte {error.start})"
+        raise _addressed(line.decode(errors="replace").encode(), reason, PARSE_ERROR) from None
     except DecodeError as error:
         if error.code == PARSE_ERROR:
             raise unreadable(line, str(error)) from None
@@ -190,13 +185,14 @@ def _decode_closely(line: bytes) -> _Envelope:
 
 
 def _invalid(line: bytes, reason: str) -> DecodeError:
+    return _addressed(line, f"Not a JSON-RPC message: {reason}", INVALID_REQUEST)
+
+
+def _addressed(line: bytes, reason: str, code: int) -> DecodeError:
     try:
         loose = parse(line, _Loose)
     except DecodeError:
-        loose = _Loose()
-    return DecodeError(
-        f"Not a JSON-RPC message: {reason}",
-        INVALID_REQUEST,
-        loose.id if type(loose.id) in (int, str) else None,
-        is_response=loose.method is None and bool(loose.result or loose.error),
-    )
+        return unreadable(line, reason, code)
+    id = loose.id if type(loose.id) in (int, str) else None
+    is_response = loose.method is None and bool(loose.result or loose.error)
+    return DecodeError(reason, code, id, is_response)

@@ -46,6 +46,11 @@ _REQUEST_AT_FAULT = {
 }
 
 
+def brief(text: str, limit: int = 300) -> str:
+    """Text that may quote a peer, without its middle if it is long. The end often says where."""
+    return text if len(text) <= limit else f"{text[: limit // 3]} ... {text[-limit * 2 // 3 :]}"
+
+
 def _rebuild(kind: type[MCPError], args: tuple[Any, ...]) -> MCPError:
     return kind.__new__(kind, *args)
 
@@ -101,7 +106,7 @@ class DecodeError(ProtocolError):
         id: int | str | None = None,
         is_response: bool = False,
     ) -> None:
-        super().__init__(message)
+        super().__init__(brief(message))
         self.code = code
         self.id = id
         self.is_response = is_response
@@ -117,7 +122,7 @@ class RPCError(MCPError):
     from_peer: bool = False
 
     def __init__(self, code: int, message: str, data: Any = None) -> None:
-        super().__init__(message)
+        super().__init__(brief(message, 3000))
         self.code = code
         self.message = message
         self.data = data
@@ -158,7 +163,7 @@ class RemoteError(RPCError):
         self.retryable = code not in _REQUEST_AT_FAULT
 
     def __str__(self) -> str:
-        return f"{self.message} (code {self.code})"
+        return f"{self.args[0]} (code {self.code})"
 
 
 class TransportError(MCPError):
@@ -200,5 +205,8 @@ class HTTPError(TransportError):
         value = self.headers.get("retry-after", "")
         if value.isdecimal():
             return float(value)
-        date = parsedate_tz(value)
-        return max(0.0, mktime_tz(date) - time.time()) if date else None
+        try:
+            date = parsedate_tz(value)
+            return max(0.0, mktime_tz(date) - time.time()) if date else None
+        except (ValueError, OverflowError):
+            return None

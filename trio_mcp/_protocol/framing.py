@@ -38,8 +38,12 @@ class LineSplitter:
         if self._size > self.limit:
             return
         self._size += len(part)
-        self._parts.append(part)
+        # Kept apart, the pieces of a dripped line would take many times its size.
+        if self._parts and len(self._parts[-1]) < _KEPT_HEAD:
+            self._parts[-1] += part
+        else:
+            self._parts.append(part)
         if self._size > self.limit:
-            head = b"".join(piece[:_KEPT_HEAD] for piece in self._parts[:_KEPT_HEAD])
-            lines.append(Oversized(head[: min(_KEPT_HEAD, self.limit)]))
+            head = self._parts[0][: min(_KEPT_HEAD, self.limit)]
+            lines.append(Oversized(head.removeprefix(BOM_UTF8)))
             self._parts = []

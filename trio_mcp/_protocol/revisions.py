@@ -5,6 +5,7 @@ Extra fields are valid in every revision, so only what an older schema would ref
 """
 
 import os
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import msgspec
@@ -12,7 +13,7 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from .. import codec, types
-from ..errors import INVALID_PARAMS, RESOURCE_NOT_FOUND, CapabilityError, RPCError
+from ..errors import INVALID_PARAMS, RESOURCE_NOT_FOUND, CapabilityError, DecodeError, RPCError
 
 _PREFIX = "io.modelcontextprotocol/"
 PROTOCOL_VERSION = _PREFIX + "protocolVersion"
@@ -38,7 +39,9 @@ _MODERN_ONLY = frozenset(
     {"server/discover", "subscriptions/listen", "tasks/get", "tasks/update", "tasks/cancel"}
 )
 _STAMPS = ("resultType", "ttlMs", "cacheScope")
+_MAX_ECHOED_URI = 8192
 _Question = TypeVar("_Question", bound=types.InputRequest)
+_Structured = TypeVar("_Structured", types.CallToolResult, types.ToolResultContent)
 
 
 class Revision:
@@ -48,18 +51,23 @@ class Revision:
         self.batches = version == "2025-03-26"
         self.declares_completions = version >= "2025-03-26"
         self.lacks = _LEGACY_ONLY if self.modern else _MODERN_ONLY
-        self._blocks: set[type] = {types.TextContent, types.ImageContent, types.EmbeddedResource}
+        self._blocks = {"text", "image", "resource"}
+        self._sampling_blocks = {"text", "image"}
         if version >= "2025-03-26":
-            self._blocks.add(types.AudioContent)
+            self._blocks.add("audio")
+            self._sampling_blocks.add("audio")
         if version >= "2025-06-18":
-            self._blocks.add(types.ResourceLink)
+            self._blocks.add("resource_link")
+        if version >= "2025-11-25":
+            self._sampling_blocks |= {"tool_use", "tool_result"}
 
     def __repr__(self) -> str:
         return f"Revision({self.version!r})"
 
     def not_found(self, uri: str, reason: str = "Resource not found") -> RPCError:
         code = INVALID_PARAMS if self.modern else RESOURCE_NOT_FOUND
-        return RPCError(code, f"{reason}: {uri!r:.200}", {"uri": uri})
+        data = {"uri": uri} if len(uri) <= _MAX_ECHOED_URI else None
+        return RPCError(code, f"{reason}: {uri!r:.200}", data)
 
     def client_capabilities(self, declared: types.ClientCapabilities) -> types.ClientCapabilities:
         """What of a client's declaration this revision can use."""
@@ -75,9 +83,11 @@ class Revision:
     def result(self, method: str, result: Any, meta: types.JSONObject) -> Any:
         """A handler's result as it goes out. `meta` is what a modern server adds to each."""
         if not isinstance(result, types.Result):
-            return self._untyped(method, result, meta)
+            # A proxy between two peers of one revision has nothing to change.
+            return result if type(result) is msgspec.Raw else self._untyped(method, result, meta)
+        result = self._with_known_blocks(result)
         if not self.modern:
-            return self._legacy(result)
+            return _legacy(result)
         result = replace(
             result,
             result_type=result.result_type or "complete",
@@ -94,67 +104,108 @@ class Revision:
         if isinstance(params, types.ElicitRequestURLParams):
             id = None if self.modern else params.elicitation_id or os.urandom(16).hex()
             return replace(request, params=replace(params, elicitation_id=id))
-        if self.version >= "2025-11-25":
-            return request
-        if isinstance(params, types.ElicitRequestFormParams):
+        if isinstance(params, types.CreateMessageRequestParams):
+            messages = [replace(m, content=self._sampled(m.content)) for m in params.messages]
+            if self.version < "2025-11-25":
+                messages = [replace(m, content=b) for m in messages for b in _as_list(m.content)]
+            return replace(request, params=replace(params, messages=messages))
+        if isinstance(params, types.ElicitRequestFormParams) and self.version < "2025-11-25":
             fields = (params.requested_schema or {}).get("properties", {}).values()
             if any(field.get("type") == "array" for field in fields):
                 raise CapabilityError(f"Revision {self.version} has no multiple-choice fields")
-        elif isinstance(params, types.CreateMessageRequestParams):
-            messages = [
-                types.SamplingMessage(message.role, self._block(block))
-                for message in params.messages
-                for block in _as_list(message.content)
-            ]
-            return replace(request, params=replace(params, messages=messages))
         return request
 
     def answer(self, result: Any) -> Any:
-        """A client's answer as it goes out."""
-        if self.version < "2025-11-25" and isinstance(result, types.CreateMessageResult):
-            blocks = _as_list(result.content)
-            one = blocks[0] if len(blocks) == 1 else types.TextContent(result.text)
-            return replace(result, content=self._block(one))
-        return result
-
-    def _legacy(self, result: types.Result) -> types.Result:
-        if isinstance(result, types.CallToolResult):
-            structured = result.structured_content
-            if not isinstance(structured, dict):
-                structured = UNSET if structured is None else {"result": structured}
-            content = [self._block(block) for block in result.content]
-            return replace(result, result_type=None, content=content, structured_content=structured)
-        result = replace(result, result_type=None)
-        if isinstance(result, types.CacheableResult):
-            result.ttl_ms = result.cache_scope = None
-        if isinstance(result, types.GetPromptResult):
-            result.messages = [replace(m, content=self._block(m.content)) for m in result.messages]
-        elif isinstance(result, types.ListToolsResult):
-            result.tools = [_legacy_tool(tool) for tool in result.tools]
-        return result
+        """A client's answer as it goes out, or `CapabilityError` if the revision cannot hold it."""
+        if not isinstance(result, types.CreateMessageResult):
+            return result
+        result = replace(result, content=self._sampled(result.content))
+        if self.version >= "2025-11-25" or not isinstance(blocks := result.content, list):
+            return result
+        if len(blocks) == 1:
+            return replace(result, content=blocks[0])
+        if not all(isinstance(block, types.TextContent) for block in blocks):
+            raise CapabilityError(f"In revision {self.version} a sampled message has one block")
+        return replace(result, content=types.TextContent(result.text))
 
     def _untyped(self, method: str, result: Any, meta: types.JSONObject) -> types.JSONObject:
         """The same for the result of a custom method or a proxy, keeping fields we do not know."""
         fields = {} if result is None else result
-        if not isinstance(fields, dict):
-            fields = codec.parse(codec.encode(result), types.JSONObject)
-        if self.modern:
-            hints = {"ttlMs": 0, "cacheScope": "private"} if method in CACHEABLE else {}
-            meta = {**meta, **(fields.get("_meta") or {})}
-            return {"resultType": "complete", **hints, **fields, "_meta": meta}
-        fields = {key: value for key, value in fields.items() if key not in _STAMPS}
+        if not isinstance(fields, dict) or method in _DIFFERING:
+            fields = codec.parse(codec.encode(fields), types.JSONObject)
+        if not self.modern:
+            fields = {key: value for key, value in fields.items() if key not in _STAMPS}
         if kind := _DIFFERING.get(method):
-            typed = codec.parse(codec.encode(fields), kind)
-            return _apply(fields, *map(msgspec.to_builtins, (typed, self._legacy(typed))))  # type: ignore[no-any-return]
-        return fields
+            # What is malformed or not yet complete is for the peer to judge.
+            with suppress(DecodeError):
+                typed = codec.parse(codec.encode(fields), kind)
+                fitted = self._with_known_blocks(typed)
+                fitted = fitted if self.modern else _legacy(fitted)
+                if fitted != typed:
+                    fields = _apply(fields, *map(msgspec.to_builtins, (typed, fitted)))
+        if not self.modern:
+            return fields
+        hints = {"ttlMs": 0, "cacheScope": "private"} if method in CACHEABLE else {}
+        meta = {**meta, **(fields.get("_meta") or {})}
+        return {"resultType": "complete", **hints, **fields, "_meta": meta}
+
+    def _with_known_blocks(self, result: types.Result) -> types.Result:
+        if isinstance(result, types.CallToolResult):
+            for block in result.content:
+                if type(block) is not types.TextContent:
+                    return replace(result, content=[*map(self._block, result.content)])
+        elif isinstance(result, types.GetPromptResult):
+            messages = [replace(m, content=self._block(m.content)) for m in result.messages]
+            return replace(result, messages=messages)
+        return result
 
     def _block(self, block: Any) -> Any:
-        if type(block) in self._blocks or not isinstance(block, msgspec.Struct):
+        """A peer would refuse the whole result for one block that its revision lacks."""
+        if _type_of(block) in self._blocks:
             return block
         if isinstance(block, types.AudioContent):
             contents = types.ResourceContents("audio:clip", None, block.data, block.mime_type)
-            return types.EmbeddedResource(contents)
-        return types.TextContent(codec.encode(block).decode())
+            return types.EmbeddedResource(contents, block.annotations, meta=block.meta)
+        return _as_text(block)
+
+    def _sampled(self, content: Any) -> Any:
+        if isinstance(content, list):
+            return [*map(self._sampled, content)]
+        if (kind := _type_of(content)) not in self._sampling_blocks:
+            if kind in MODERN._sampling_blocks:
+                raise CapabilityError(f"Revision {self.version} has no {kind} blocks in sampling")
+            return _as_text(content)
+        if isinstance(content, types.ToolResultContent):
+            content = replace(content, content=[*map(self._block, content.content)])
+            return content if self.modern else _structured_as_object(content)
+        return content
+
+
+def _type_of(block: Any) -> Any:
+    return block.get("type") if isinstance(block, dict) else getattr(block, "type", None)
+
+
+def _as_text(block: Any) -> types.TextContent:
+    return types.TextContent(codec.encode(block).decode())
+
+
+def _legacy(result: types.Result) -> types.Result:
+    result = replace(result, result_type=None)
+    if isinstance(result, types.CallToolResult):
+        return _structured_as_object(result)
+    if isinstance(result, types.CacheableResult):
+        result.ttl_ms = result.cache_scope = None
+    if isinstance(result, types.ListToolsResult):
+        result.tools = [_legacy_tool(tool) for tool in result.tools]
+    return result
+
+
+def _structured_as_object(copy: _Structured) -> _Structured:
+    if (value := copy.structured_content) is None:
+        copy.structured_content = UNSET
+    elif not isinstance(value, dict) and not codec.encode(value).startswith(b"{"):
+        copy.structured_content = {"result": value}
+    return copy
 
 
 def _legacy_tool(tool: types.Tool) -> types.Tool:

@@ -8,13 +8,14 @@ after it from the right, so that nothing is ever tried twice.
 import re
 from urllib.parse import unquote
 
-_ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:[/\\]")
+# A root, a drive, a NUL, or a parent, after which Windows ignores spaces.
+_ESCAPE = re.compile(r"\A[/\\]|\A[A-Za-z]:|\0|(?:\A|[/\\])\.\. *(?:[/\\]|\Z)")
 _DELIMITER = re.compile(r"[/?#]")
 
 
 class UriTemplate:
     def __init__(self, text: str) -> None:
-        query = re.search(r"\{\?([\w,]+)\}$", text)
+        query = re.search(r"\{\?(\w+(?:,\w+)*)\}$", text)
         self.optional = query[1].split(",") if query else []
         pieces = re.split(r"\{(\+?\w+)\}", text[: query.start()] if query else text)
         self._literals, variables = pieces[::2], pieces[1::2]
@@ -25,6 +26,8 @@ class UriTemplate:
             raise ValueError(f"{text}: a template takes {{name}}, {{+name}} and a last {{?a,b}}")
         if len(spanning) > 1 or not all(self._literals[1:-1]):
             raise ValueError(f"{text} is ambiguous: use one {{+name}}, and text between variables")
+        if len({*self.required, *self.optional}) < len(self.required) + len(self.optional):
+            raise ValueError(f"{text} names a variable twice")
         self._spanning = spanning[0] if spanning else None
 
     def match(self, uri: str) -> dict[str, str] | None:
@@ -63,4 +66,4 @@ class UriTemplate:
 
 def escapes_folder(value: str) -> bool:
     """Whether `value`, joined to a folder, could name something outside it."""
-    return bool(_ABSOLUTE.match(value)) or "\0" in value or ".." in re.split(r"[/\\]", value)
+    return _ESCAPE.search(value) is not None

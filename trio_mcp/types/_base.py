@@ -5,9 +5,29 @@ from typing import Any, Literal, TypeVar
 
 from msgspec import UNSET, Struct, field
 
+__all__ = [
+    "Annotations",
+    "CacheableResult",
+    "Cursor",
+    "EmptyResult",
+    "Error",
+    "Icon",
+    "JSONObject",
+    "LoggingLevel",
+    "NotificationParams",
+    "PaginatedResult",
+    "ProgressToken",
+    "RequestId",
+    "RequestParams",
+    "Result",
+    "Role",
+    "TaskMetadata",
+]
+
 JSONObject = dict[str, Any]
 RequestId = int | str
 ProgressToken = int | str
+Cursor = str
 Role = Literal["user", "assistant"]
 LoggingLevel = Literal[
     "debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"
@@ -34,8 +54,11 @@ def nullable(name: str) -> Callable[[_Class], _Class]:
     return decorate
 
 
-class Model(Struct, rename="camel", omit_defaults=True, repr_omit_defaults=True):
-    """snake_case in Python, camelCase on the wire. An absent field is `None`, and is not sent."""
+class Model(Struct, rename="camel", omit_defaults=True, repr_omit_defaults=True, gc=False):
+    """snake_case in Python, camelCase on the wire. An absent field is `None`, and is not sent.
+
+    JSON has no cycles, so the garbage collector need not visit these.
+    """
 
 
 class WithMeta(Model, kw_only=True):

@@ -4,6 +4,45 @@ from . import _client, _lifecycle, _server, _tasks
 from ._base import WithMeta
 from ._message import TypedNotification, TypedRequest
 
+__all__ = [
+    "CallToolRequest",
+    "CancelTaskRequest",
+    "CancelledNotification",
+    "ClientNotification",
+    "ClientRequest",
+    "CompleteRequest",
+    "DiscoverRequest",
+    "ElicitationCompleteNotification",
+    "GetPromptRequest",
+    "GetTaskPayloadRequest",
+    "GetTaskRequest",
+    "InitializeRequest",
+    "InitializedNotification",
+    "ListPromptsRequest",
+    "ListResourceTemplatesRequest",
+    "ListResourcesRequest",
+    "ListTasksRequest",
+    "ListToolsRequest",
+    "LoggingMessageNotification",
+    "PingRequest",
+    "ProgressNotification",
+    "PromptListChangedNotification",
+    "ReadResourceRequest",
+    "ResourceListChangedNotification",
+    "ResourceUpdatedNotification",
+    "RootsListChangedNotification",
+    "ServerNotification",
+    "ServerRequest",
+    "SetLevelRequest",
+    "SubscribeRequest",
+    "SubscriptionsAcknowledgedNotification",
+    "SubscriptionsListenRequest",
+    "TaskStatusNotification",
+    "ToolListChangedNotification",
+    "UnsubscribeRequest",
+    "UpdateTaskRequest",
+]
+
 
 class InitializeRequest(TypedRequest, tag="initialize"):
     params: _lifecycle.InitializeRequestParams
@@ -135,3 +174,55 @@ class ElicitationCompleteNotification(TypedNotification, tag="notifications/elic
 
 class TaskStatusNotification(TypedNotification, tag="notifications/tasks/status"):
     params: _tasks.Task
+
+
+# What each side may send in some revision. `codec.parse(line, union)` picks by the method.
+ClientRequest = (
+    InitializeRequest
+    | PingRequest
+    | ListResourcesRequest
+    | ListResourceTemplatesRequest
+    | ReadResourceRequest
+    | SubscribeRequest
+    | UnsubscribeRequest
+    | ListPromptsRequest
+    | GetPromptRequest
+    | ListToolsRequest
+    | CallToolRequest
+    | SetLevelRequest
+    | CompleteRequest
+    | GetTaskRequest
+    | GetTaskPayloadRequest
+    | CancelTaskRequest
+    | ListTasksRequest
+    | DiscoverRequest
+    | SubscriptionsListenRequest
+    | UpdateTaskRequest
+)
+ServerRequest = (
+    PingRequest
+    | _tasks.InputRequest
+    | GetTaskRequest
+    | GetTaskPayloadRequest
+    | CancelTaskRequest
+    | ListTasksRequest
+)
+ClientNotification = (
+    CancelledNotification
+    | InitializedNotification
+    | ProgressNotification
+    | RootsListChangedNotification
+    | TaskStatusNotification
+)
+ServerNotification = (
+    CancelledNotification
+    | ProgressNotification
+    | ResourceListChangedNotification
+    | ResourceUpdatedNotification
+    | PromptListChangedNotification
+    | ToolListChangedNotification
+    | LoggingMessageNotification
+    | TaskStatusNotification
+    | ElicitationCompleteNotification
+    | SubscriptionsAcknowledgedNotification
+)

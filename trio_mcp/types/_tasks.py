@@ -5,8 +5,35 @@ from typing import Literal
 from msgspec import UNSET, UnsetType
 
 from ._base import Error, JSONObject, PaginatedResult, Result, WithMeta
-from ._client import CreateMessageRequestParams, ElicitRequestParams
+from ._client import (
+    CreateMessageRequestParams,
+    CreateMessageResult,
+    ElicitRequestParams,
+    ElicitResult,
+    ListRootsResult,
+)
 from ._message import TypedRequest
+
+__all__ = [
+    "CancelTaskResult",
+    "CreateMessageRequest",
+    "CreateTaskResult",
+    "ElicitRequest",
+    "GetTaskPayloadResult",
+    "GetTaskResult",
+    "InputRequest",
+    "InputRequests",
+    "InputRequiredResult",
+    "InputResponse",
+    "InputResponses",
+    "ListRootsRequest",
+    "ListTasksResult",
+    "Task",
+    "TaskRequestParams",
+    "TaskStatus",
+    "TaskStatusNotificationParams",
+    "UpdateTaskRequestParams",
+]
 
 TaskStatus = Literal["working", "input_required", "completed", "failed", "cancelled"]
 
@@ -24,6 +51,7 @@ class ListRootsRequest(TypedRequest, tag="roots/list"):
 
 
 InputRequest = ElicitRequest | CreateMessageRequest | ListRootsRequest
+InputResponse = ElicitResult | CreateMessageResult | ListRootsResult
 InputRequests = dict[str, InputRequest]
 InputResponses = dict[str, JSONObject]
 
