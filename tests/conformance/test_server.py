@@ -18,7 +18,7 @@ def url():
         assert (process.stderr.read(), process.wait()) == ("", 0)
 
 
-@pytest.mark.parametrize(("revision", "scenarios"), zip(suite.REVISIONS, [33, 50], strict=True))
+@pytest.mark.parametrize(("revision", "scenarios"), [("2025-11-25", 33), ("2026-07-28", 50)])
 def test_the_server_passes_every_scenario(url, revision, scenarios):
     results = suite.run("server", revision, "--url", url)
     assert suite.faults(results) == []

@@ -7,6 +7,7 @@ from urllib.parse import quote, urlsplit
 
 import trio
 
+from ... import codec
 from ..._httpd.asgi import Receive, Scope, Send
 from ...auth.guard import METADATA_PATH, Guard
 from ...errors import AuthError
@@ -85,8 +86,9 @@ class HTTPApp:
         # Mounted at /mcp, the endpoint is not only /mcp/mcp.
         is_endpoint = path == self._path or (not path and root.endswith(self._path))
         if not is_endpoint and path == self.settings.health_path and method in ("GET", "HEAD"):
-            self._running()
-            return await reply.whole(200, b'{"status":"ok"}')  # whatever host a probe names
+            # Without its store a worker still serves, so that is no reason to take it out.
+            health = {"status": "ok", "store": self._running().runtime.workers.is_connected}
+            return await reply.whole(200, codec.encode(health))  # whatever host a probe names
         fields = read_fields(scope["headers"])
         request, origin = Request(method, fields), fields.get("origin")
         is_metadata = not is_endpoint and path.startswith(METADATA_PATH)

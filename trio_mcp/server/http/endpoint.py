@@ -64,10 +64,10 @@ class Endpoint:
         if request.method == "POST":
             return await self._post(request, reply)
         version = request.headers.get(headers.VERSION)
-        if version not in _LEGACY_VERSIONS:
-            if headers.SESSION not in request.headers or version in REVISIONS:
-                raise Refusal(405, "Without a session, this MCP endpoint takes POST.", None, ALLOW)
-            _check_supported(version, None)
+        has_session = headers.SESSION in request.headers and version not in REVISIONS
+        if self._server.stateless or not (has_session or version in _LEGACY_VERSIONS):
+            raise Refusal(405, "Without a session, this MCP endpoint takes POST.", None, ALLOW)
+        _check_supported(version, None)
         session = self._sessions.find(request)
         if request.method == "DELETE":
             session.close()

@@ -13,13 +13,14 @@ import trio
 
 from ... import codec, types
 from ..._protocol import headers
+from ..._protocol.revisions import REVISIONS, Revision
 from ..._stream.exchange import Exchange
 from ..._stream.pending import Answer, Outgoing, Pending
 from ...errors import OVERLOADED, DecodeError, ProtocolError, TransportError
 from ..runtime import Runtime
 from ..session import Session
 from .settings import Settings
-from .streams import Delivery, History, Pacer, ResumableStream
+from .streams import Delivery, History, Pacer, ResumableStream, Stream
 from .web import EVENTS, Refusal, Reply, Request
 
 Incoming = codec.Message | DecodeError
@@ -35,6 +36,10 @@ class Sessions:
         self.calls = 0
 
     def find(self, request: Request) -> HTTPSession:
+        if self.runtime.server.stateless:
+            throwaway = HTTPSession(self, request)
+            throwaway.revision = REVISIONS.get(request.headers.get(headers.VERSION, "2025-03-26"))
+            return throwaway
         if (id := request.headers.get(headers.SESSION)) is None:
             raise Refusal(400, "The Mcp-Session-Id header is missing. Send `initialize` first.")
         session = self.open.get(id)
@@ -49,7 +54,7 @@ class Sessions:
             stream = session.new_stream()
             exchange = _SessionExchange(message, request, session, stream)
             answer = await exchange.answer(session.handle)
-            if exchange.error is None:
+            if exchange.error is None and not session.server.stateless:
                 self._make_room()
                 self.open[session.id] = session
                 self.pacer.nursery.start_soon(session.live, name="trio_mcp session")
@@ -105,7 +110,9 @@ class HTTPSession(Session):
         for stream in self._resumable.values():
             stream.kept.clear()
 
-    def new_stream(self) -> ResumableStream:
+    def new_stream(self) -> Stream:
+        if self.server.stateless:
+            return Stream()
         # A client of an earlier revision would try to parse the empty priming event.
         primes = self.revision is not None and self.revision.version >= "2025-11-25"
         name = str(next(self.numbers))
@@ -137,18 +144,18 @@ class HTTPSession(Session):
 
     async def get(self, request: Request, reply: Reply) -> None:
         """Resume the stream that `Last-Event-ID` names, or else open the standalone one."""
-        stream, missed = None, None
+        resumed, missed = None, None
         if last_id := request.headers.get("last-event-id"):
             name, _, number = last_id.partition("-")
-            stream = self._resumable.get(name)
-            if stream is not None and number.isdecimal() and len(number) < 20:
-                missed = stream.since(int(number))
-            if missed is None and stream is not self.standalone:
+            resumed = self._resumable.get(name)
+            if resumed is not None and number.isdecimal() and len(number) < 20:
+                missed = resumed.since(int(number))
+            if missed is None and resumed is not self.standalone:
                 raise Refusal(400, "That stream is unknown, or its events are no longer kept.")
             if missed is None:  # any change may be among those that were lost
                 for change in self.listener.wanted:
                     self.listener.put(change)
-        stream = stream or self.standalone
+        stream = resumed or self.standalone
         if stream.done and not (missed or stream.queue or stream.answer):
             return await reply.whole(204)  # which tells an event source not to come back
         with self._in_use():
@@ -158,7 +165,7 @@ class HTTPSession(Session):
     def unreadable(self, error: DecodeError) -> None:
         self.pending.finish(error.id, ProtocolError(f"The answer is unreadable. {error}"))
 
-    def initialize(self, params: types.InitializeRequestParams) -> Any:
+    def initialize(self, params: types.InitializeRequestParams) -> Revision:
         revision = super().initialize(params)
         self.standalone = self.new_stream()  # now that the revision is known
         return revision
@@ -171,7 +178,9 @@ class HTTPSession(Session):
             yield
         finally:
             self.responses -= 1
-            if not self.responses:
+            if self.server.stateless:
+                self.close()  # with no way to resume or cancel, a disconnect has to end the call
+            elif not self.responses:
                 self._life.deadline = trio.current_time() + self._sessions.settings.session_timeout
 
     async def _wants_answer(self, message: Incoming, request: Request) -> bool:
@@ -235,7 +244,7 @@ class _SessionExchange(Exchange):
         message: codec.Request,
         request: Request,
         session: HTTPSession,
-        stream: ResumableStream,
+        stream: Stream,
     ) -> None:
         super().__init__(message)
         self.headers, self.user = request.headers, request.user

@@ -23,7 +23,7 @@ async def serve_http(
     *,
     host: str = "127.0.0.1",
     port: int = 0,
-    listener: socket.socket | None = None,
+    sock: socket.socket | None = None,
     tls: SSLContext | None = None,
     allow_anonymous: bool = False,
     stop: trio.Event | None = None,
@@ -32,7 +32,7 @@ async def serve_http(
 ) -> None:
     """Serve Streamable HTTP. `nursery.start` returns the endpoint's URL; port 0 is any free one.
 
-    `listener` is a listening socket to use, and close, in place of `host` and `port`. Beyond
+    `sock` is a listening socket to use, and close, in place of `host` and `port`. Beyond
     loopback, a server without `auth` needs `allow_anonymous`. Other keywords go to `asgi_app`.
 
     Cancelling this drops every call at once. Setting `stop` ends the listening streams, gives
@@ -40,18 +40,9 @@ async def serve_http(
     """
     await trio.lowlevel.checkpoint()
     app = asgi_app(server, **settings)
-    host = host if listener is None else listener.getsockname()[0]
-    if not (is_loopback(host) or server.auth is not None or allow_anonymous):
-        raise ValueError(
-            f"Anybody who can reach {host!r} could call this server's tools. "
-            "Give the Server `auth=`, or pass `allow_anonymous=True`."
-        )
-    try:
-        listener = listener or bind(host, port)
-    except (OSError, OverflowError) as error:
-        reason = f"Cannot listen on {host}, port {port}: {error}"
-        raise TransportError(reason, may_have_run=False) from None
-    with listener:
+    if sock is not None:
+        _check_exposure(server, sock.getsockname()[0], allow_anonymous)
+    with sock or listen(server, host, port, allow_anonymous) as listener:
         address, port = listener.getsockname()[:2]
         address = _LOOPBACK_OF.get(address, address)
         authority = f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
@@ -62,6 +53,24 @@ async def serve_http(
             task_status.started(f"{'https' if tls else 'http'}://{authority}{app.settings.path}")
             await serve(app, listener, limits=app.settings, tls=tls, stop=stop)
             nursery.cancel_scope.cancel()
+
+
+def listen(server: Server, host: str, port: int, allow_anonymous: bool) -> socket.socket:
+    """The socket for `server` to listen on."""
+    _check_exposure(server, host, allow_anonymous)
+    try:
+        return bind(host, port)
+    except (OSError, OverflowError) as error:
+        reason = f"Cannot listen on {host}, port {port}: {error}"
+        raise TransportError(reason, may_have_run=False) from None
+
+
+def _check_exposure(server: Server, host: str, allow_anonymous: bool) -> None:
+    if not (is_loopback(host) or server.auth is not None or allow_anonymous):
+        raise ValueError(
+            f"Anybody who can reach {host!r} could call this server's tools. "
+            "Give the Server `auth=`, or pass `allow_anonymous=True`."
+        )
 
 
 async def _when_set(event: trio.Event, action: Callable[[], None]) -> None:

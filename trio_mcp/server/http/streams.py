@@ -73,6 +73,11 @@ class Stream:
         self._size = 0
         self._changed = ParkingLot()
 
+    @property
+    def reachable(self) -> bool:
+        """Whether the client may yet get what is posted now."""
+        return not self.done and self.delivery is not None
+
     async def put(self, message: bytes) -> None:
         """Post a message once the client has read enough of the earlier ones."""
         while self._size > _HIGH_WATER:
@@ -155,7 +160,7 @@ class ResumableStream(Stream):
 
     @property
     def reachable(self) -> bool:
-        return not self.done and (self.delivery is not None or self.count > 0)
+        return super().reachable or (self.count > 0 and not self.done)
 
     def since(self, number: int) -> bytes | None:
         """The events after that one, or `None` if some are no longer kept."""
