@@ -62,6 +62,13 @@ class _Answer(msgspec.Struct, gc=False):
 _decode_lines = msgspec.json.Decoder(_Answer).decode_lines
 
 
+def _answers(lines):
+    try:
+        return _decode_lines(lines)
+    except msgspec.DecodeError as error:
+        raise WrongAnswer(f"{error}: {lines[:300]}") from None
+
+
 class StdioDriver:
     def __init__(self, process, era):
         self.process = process
@@ -88,13 +95,6 @@ class StdioDriver:
             chunks.append(chunk)
         raise EOFError("the server closed its output")
 
-    def _answers(self):
-        lines = self._lines()
-        try:
-            return _decode_lines(lines)
-        except msgspec.DecodeError as error:
-            raise WrongAnswer(f"{error}: {lines[:300]}") from None
-
     def add(self, in_flight, seconds):
         """Keep `in_flight` calls going, and return calls per second. Zero seconds is one batch."""
         waiting, done, free = set(), 0, in_flight
@@ -104,7 +104,7 @@ class StdioDriver:
                 ids = list(itertools.islice(self._ids, free))
                 waiting.update(ids)
                 self._send(b"".join([self._add % (id, id) for id in ids]))
-            answers = self._answers()
+            answers = _answers(self._lines())
             for answer in answers:
                 waiting.remove(answer.id)
                 result, total = answer.result, answer.id + 1
@@ -119,13 +119,16 @@ class StdioDriver:
     def echo(self, text, seconds):
         """Echo the text, one call at a time, and return calls per second."""
         head, tail = call_template("echo", {"text": text}, self._era).split(NUMBER.encode(), 1)
-        tail += b"\n"
-        start = time.perf_counter()
+        elapsed = 0  # Without the driver's own building and checking, which at this size count.
         for done, id in enumerate(self._ids, 1):
-            self._send(b"%b%d%b" % (head, id, tail))
-            [answer] = self._answers()
+            request = b"%b%d%b\n" % (head, id, tail)
+            start = time.perf_counter()
+            self._send(request)
+            line = self._lines()
+            elapsed += time.perf_counter() - start
+            [answer] = _answers(line)
             expect((answer.id, answer.result.content[0].text), (id, text))
-            if (elapsed := time.perf_counter() - start) >= seconds:
+            if elapsed >= seconds:
                 return done / elapsed
 
 
