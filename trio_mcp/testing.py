@@ -106,15 +106,25 @@ async def _serving(server: Server, user: User | None) -> AsyncIterator[Target]:
     from .server.http import serve_http
 
     token, own_auth = secrets.token_urlsafe(), server.auth
+    # The server outlasts a cancellation of the test's block, so that it hears the client leave.
+    shield = trio.CancelScope()
+
+    async def serve(task_status: trio.TaskStatus[str]) -> None:
+        with shield:
+            await serve_http(server, task_status=task_status)
+
     async with open_nursery() as nursery:
         # The endpoint takes its verifier when it starts, so the server is changed only till then.
         server.auth = None if user is None else StaticTokens({token: user})
         try:
-            url = await nursery.start(serve_http, server)
+            url = await nursery.start(serve)
         finally:
             server.auth = own_auth
-        yield HTTP(url, token=token)
-        nursery.cancel_scope.cancel()
+        shield.shield = True
+        try:
+            yield HTTP(url, token=token)
+        finally:
+            shield.cancel()
 
 
 if "pytest" in sys.modules:

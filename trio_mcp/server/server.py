@@ -211,6 +211,9 @@ class Server:
         tool = self.tools.get(name or "") if method == "tools/call" else None
         return tool.scopes if tool and self.shows(tool, None) else frozenset()
 
+    def notified(self, notification: codec.Notification) -> None:
+        """For subclasses: a client sent this. It runs in the reader, so it must not wait."""
+
     def statistics(self) -> ServerStatistics:
         """Counts for this process, since the server began to run."""
         runtimes = self.runtimes

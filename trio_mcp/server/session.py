@@ -76,6 +76,7 @@ class Session:
             meta = codec.parse(notification.params, types.NotificationParams).meta or {}
             if isinstance(state := meta.get(revisions.CANCEL_SUSPENDED), str):
                 self.runtime.calls.cancel(state, user and user.key)
+        self.server.notified(notification)
 
     def stray(self, line: bytes, problem: DecodeError | types.Error) -> bool:
         return True

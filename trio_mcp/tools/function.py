@@ -79,7 +79,7 @@ class Function:
         )
         try:
             return Signature(struct, self._described)
-        except TypeError as error:
+        except (TypeError, NameError) as error:
             raise TypeError(f"In the parameters of {self.name}: {error}") from None
 
 

@@ -138,9 +138,13 @@ class LocalTool(Tool):
             raise ValueError(f'The input schema of {name} needs "type": "object"')
         else:
             self._schema = Schema(schema)
+        if "x-mcp-header" in str(schema):
+            from .._protocol.headers import find_bindings
+
+            find_bindings(schema)
         try:
             self._output = Output(local.returns, options.get("output_schema"))
-        except TypeError as error:
+        except (TypeError, NameError) as error:
             raise TypeError(f"In the return type of {name}: {error}") from None
         hints = types.ToolAnnotations(
             read_only_hint=options.get("read_only"),
