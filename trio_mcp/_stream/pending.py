@@ -56,6 +56,12 @@ class Outgoing:
         self._inbox.append(notification)
         self._wake()
 
+    def take_back(self, method: str) -> list[codec.Notification]:
+        """Remove the notifications of one kind that were delivered and are still unread."""
+        unread = self._inbox or ()
+        self._inbox = deque(n for n in unread if n.method != method)
+        return [n for n in unread if n.method == method]
+
     def _wake(self) -> None:
         if (task := self._task) is not None:
             self._task = None

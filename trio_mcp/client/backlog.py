@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
+from contextlib import nullcontext
 from contextvars import ContextVar
 
 import trio
@@ -23,6 +24,7 @@ class Backlog:
         self._on_log, self._on_other = options.get("on_log"), options.get("on_notification")
         self._warn = warn
         self._queue: deque[codec.Notification | trio.Event] = deque()
+        self._turn = trio.StrictFIFOLock()
         self.is_busy = False
         #: Counts log messages, so that a caller can tell whether one may have been its own.
         self.logs = 0
@@ -44,7 +46,7 @@ class Backlog:
             await reached.wait()
 
     async def deliver(self, notification: codec.Notification) -> None:
-        """Hand a notification to the callback that wants it, in this task."""
+        """Hand a notification to the callback that wants it, in this task and in its turn."""
         is_log = notification.method == _LOG
         if (callback := self._on_log if is_log else self._on_other) is None:
             return
@@ -53,9 +55,11 @@ class Backlog:
             params = codec.parse(notification.params, kind)
         except DecodeError as error:
             return self._warn(f"Skipped a malformed {notification.method!r:.100}: {error}")
+        turn = nullcontext() if _in_callback.get() else self._turn
         token = _in_callback.set(True)
         try:
-            await call_back(callback, *([params] if is_log else [notification.method, params]))
+            async with turn:
+                await call_back(callback, *([params] if is_log else [notification.method, params]))
         finally:
             _in_callback.reset(token)
 

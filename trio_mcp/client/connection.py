@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import trio
 
-from .. import codec, types
+from .. import codec
 from .._concurrency import guarded, open_nursery
 from .._protocol.changes import read_change
 from .._protocol.framing import MAX_MESSAGE_SIZE

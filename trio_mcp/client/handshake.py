@@ -160,7 +160,7 @@ class _Attempt:
 
     def __init__(self, also_sets: trio.Event | None = None) -> None:
         self.done = trio.Event()
-        self.settled = also_sets or trio.Event()
+        self.settled = trio.Event() if also_sets is None else also_sets
 
     async def run(self, step: Any, revision: Revision) -> None:
         try:

@@ -89,13 +89,20 @@ class WireTransport:
 
     def notified(self, notification: codec.Notification) -> None:
         if notification.method == "notifications/message":
-            # A message must not overtake those that wait in the backlog.
-            outgoing, is_next = self._only_request(), not self._connection.backlog.is_busy
-            if outgoing and outgoing.on_message and (is_next or outgoing.forward_to):
-                return outgoing.deliver(notification)
-        elif self.peer.pending.route(notification):
-            return
-        self._connection.notified(notification)
+            self._logged(notification)
+        elif not self.peer.pending.route(notification):
+            self._connection.notified(notification)
+
+    def _logged(self, log: codec.Notification) -> None:
+        """A log goes with a lone call's progress, or to the backlog. None overtakes another."""
+        connection, lone = self._connection, self._only_request()
+        if lone and lone.on_message and (lone.forward_to or not connection.backlog.is_busy):
+            return lone.deliver(log)
+        oldest = next(self.peer.pending.calls(), None)
+        if oldest and not (oldest.forward_to or connection.backlog.is_busy):
+            for earlier in oldest.take_back(log.method):
+                connection.notified(earlier)
+        connection.notified(log)
 
     def stray(self, line: bytes, problem: DecodeError | types.Error) -> bool:
         if isinstance(problem, types.Error):
