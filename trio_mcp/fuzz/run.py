@@ -8,6 +8,7 @@ from pathlib import Path
 
 import trio
 
+from .._concurrency import open_nursery
 from .case import Case
 from .catalog import Catalog
 from .report import Finding, Report, describe, printable, save
@@ -18,6 +19,8 @@ from .triage import Suspect, Triage
 
 # Sightings of one cause that are kept, in case the first was a fluke.
 _SPARES = 3
+# Confirming a hang is mostly waiting, so several processes can do it at once.
+_SIDE_BY_SIDE = 4
 _SEVERITIES = ("failure", "warning", "accepted")
 
 
@@ -71,6 +74,7 @@ class Run:
                 ):
                     long = violation.is_silence and outcome.broke
                     waits = 1.2 * self.options.timeout if long else violation.is_silence
+                    waits /= _SIDE_BY_SIDE if self._reserve > self.options.timeout else 1
                     shrinking = 0 if self._reserve else self.options.max_time / 12
                     self._reserve += self.launcher.start_cost + 0.2 + waits + shrinking
                     self._urgent = self.options.fail_fast
@@ -170,21 +174,45 @@ class Run:
     async def _confirm(self) -> None:
         """Failures first, and those that are quick to show before those that take a timeout."""
         self.tell("confirming")
-        groups = [kept for kept in self.suspects.values() if kept]
-        groups.sort(key=lambda kept: (not kept[0].violation.fails, kept[0].violation.is_silence))
-        for kept in groups:
-            violation = kept[0].violation
-            if self._accepts(violation.signature) or not (violation.fails or violation.doubtful):
+        quick, silent, minor = [], [], []
+        for kept in self.suspects.values():
+            if not kept or self._accepts((violation := kept[0].violation).signature):
                 continue
-            # A suspected failure must not go unreported for lack of a few seconds.
-            grace = self.launcher.start_cost + (
-                0.5 if self._failures() else 2 * self.options.timeout
-            )
-            with trio.move_on_at(self.deadline + (grace if violation.fails else 0)):
-                for suspect in kept:
-                    if not suspect.examined and not any(s.hits for s in kept):
-                        await self.triage.confirm(suspect)
-            self.tell()
+            if violation.fails:
+                (silent if violation.is_silence else quick).append(kept)
+            elif violation.doubtful:
+                minor.append(kept)
+        # What is plain in a transcript is reported even if there is no time to run it again.
+        last = self.deadline - 1.2 * self.options.timeout * bool(silent)
+        for kept in sorted(quick, key=lambda kept: not kept[0].violation.doubtful):
+            await self._examine(kept, self.deadline + 1 if kept[0].violation.doubtful else last)
+        # A suspected failure must not go unreported for lack of a few seconds.
+        grace = self.launcher.start_cost + self.options.timeout * (1.2 if self._failures() else 2)
+        if len(silent) > 1 and not self.launcher.target.url:
+            refusals, slots = self.triage.refusals, trio.Semaphore(_SIDE_BY_SIDE)
+
+            async def beside(kept: list[Suspect]) -> None:
+                async with slots:
+                    await self._examine(kept, self.deadline + grace)
+
+            async with open_nursery() as nursery:
+                for kept in silent:
+                    nursery.start_soon(beside, kept)
+            # Some servers will not run twice at once. Those get their turns below.
+            for suspect in (s for kept in silent for s in kept if self.triage.refusals > refusals):
+                suspect.examined = suspect.stands
+        for kept in silent:
+            await self._examine(kept, self.deadline + grace)
+        for kept in minor:
+            await self._examine(kept, self.deadline)
+
+    async def _examine(self, kept: list[Suspect], deadline: float) -> None:
+        with trio.move_on_at(deadline):
+            for suspect in kept:
+                if not suspect.examined and not any(s.examined and s.stands for s in kept):
+                    await self.triage.confirm(suspect)
+                    suspect.examined = True
+        self.tell()
 
     async def _shrink(self) -> None:
         self.tell("shrinking")

@@ -50,7 +50,7 @@ async def discover(launcher: Launcher, modern: bool, patience: float, observe: O
         async with launcher.open(catalog) as session:
             try:
                 hello = await session.greet()
-                if modern and not isinstance(hello.get("supportedVersions"), list):
+                if modern and not hello.keys() & {"supportedVersions", "resultType"}:
                     raise CannotRun("The server's answer to server/discover names no versions.")
             except CannotRun as error:
                 refused = error
@@ -156,6 +156,7 @@ class Search:
 
     async def run(self, stop: Callable[[], bool], observe: Observer) -> None:
         """Run cases until told to stop, with a new session whenever one is used up."""
+        failed = False
         while not stop() and not self.lost:
             source, case = self._next = self._next or self._choose()
             clock = time.monotonic()
@@ -165,8 +166,10 @@ class Search:
                 except CannotRun as error:
                     # A server need not speak an older revision, but it has to come back.
                     self._next = None
-                    self.lost = None if case.revision else error
+                    self.lost = error if failed and not case.revision else None
+                    failed = not case.revision
                     continue
+                failed = False
                 self._next = await self._use(session, source, case, clock, stop, observe)
 
     async def _use(

@@ -12,7 +12,7 @@ import trio
 from .._concurrency import open_nursery
 from .._stream.process import Child
 from . import handles
-from .case import CANCELLED, MODERN, Case, Message, Step, dig, encode, notification
+from .case import ABSENT, CANCELLED, MODERN, Case, Message, Step, dig, encode, notification
 from .catalog import Catalog
 from .checks import Violation
 from .child import spawn
@@ -25,6 +25,8 @@ from .wire import StdioWire, Wire
 
 STARTUP_TIMEOUT = 30
 _FIRST_NUDGE = 0.02
+# Cases are kept for as long as their process lives, in case a fault needs them all.
+_MAX_HISTORY = 50_000
 _COMPLAINT = re.compile(
     r"^\W*([\w.]*(?:Error|Exception|Exit)\b.*|(?:panic|fatal).*)$", re.MULTILINE
 )
@@ -127,7 +129,7 @@ class Session:
 
     @property
     def spent(self) -> bool:
-        return self.broken or self.judge.spent
+        return self.broken or self.judge.spent or len(self.history) > _MAX_HISTORY
 
     @property
     def stderr(self) -> str:
@@ -299,13 +301,14 @@ class Session:
             for sent in waiting:
                 if check := sent.owed or (None if sent.flaw or sent.murky else "no-response"):
                     what = f"the request after {cause}" if sent.barrier else sent.subject
-                    what += "" if sent.alone or sent.flaw else self._company()
+                    what = what if sent.alone or sent.flaw or sent.barrier else self._company()
                     if self._mistaken(sent):
                         what = "a call that was cancelled in place of another"
                         judge.violations = [
                             v for v in judge.violations if v.check != "after-cancel"
                         ]
-                    detail = f"The server answers pings, but gave no response to {what}."
+                    detail = f"The server answers pings, but gave no response to {what}"
+                    detail += "." if sent.id is ABSENT else f" (id {sent.id!r:.60})."
                     judge.violations.append(Violation(check, what, detail, sent, doubtful=True))
             if all(_is_minor(sent) or self._mistaken(sent) for sent in waiting):
                 return True
@@ -321,7 +324,7 @@ class Session:
 
     def _company(self) -> str:
         cancels = any(sent.method == CANCELLED for sent in self.judge.current)
-        return " beside a cancellation" if cancels else " beside other requests"
+        return "a request beside " + ("a cancellation" if cancels else "other requests")
 
     def _culprit(self) -> tuple[Sent | None, str]:
         ours = [s for s in self.judge.current if not s.barrier and s.flaw != "a response"]

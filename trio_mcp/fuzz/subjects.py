@@ -18,9 +18,9 @@ from . import handles
 from .case import ABSENT, Case, Path, Writer, dig, encode, put, step, walk
 from .catalog import Catalog
 from .expect import Sent
-from .generate import DURATION, Compiler, UnusableSchema, solve
+from .generate import DURATION, Compiler, Node, UnusableSchema, solve
 from .session import Outcome
-from .values import MISFITS, Dice, harmless, magnitude
+from .values import CHARACTERS, MISFITS, Dice, harmless, magnitude
 
 Source = Generator[Case, Outcome, None]
 
@@ -56,6 +56,7 @@ class Subject:
         self.slow: tuple[Any, float] | None = None
         self.asking: Any = ABSENT
         self._replies: set[bytes] = set()
+        self._singles: dict[Path, list[Any]] = {}
         self._caps: dict[Path, float] = {}
         self._banned: dict[Path, list[Any]] = {}
 
@@ -76,6 +77,8 @@ class Subject:
         self.bases = self.bases or [v for v in solve(self.schema, seed) if self.is_valid(v)][:8]
         if not self.bases:
             raise UnusableSchema("no value that it allows was found")
+        self._variations = self.node.variations()
+        self._sweep = _sweep(self.bases[-1], self.node)
         self.ready = True
 
     def is_valid(self, arguments: Any) -> bool:
@@ -121,19 +124,21 @@ class Subject:
                 if self.is_valid(arguments) and self.admits(arguments) and self.latency:
                     yield from self._edge(writer, dice, (name,), arguments)
         self.timed = True
-        singles: dict[Path, list[Any]] = {}
-        for path, arguments in self.node.variations():
+        # The second era goes on from where the first one stopped.
+        for path, arguments in self._variations:
             if self.admits(arguments):
                 outcome = yield from self._edge(writer, dice, path, arguments)
                 value = _at(arguments, path)
                 if len(path) == 1 and not outcome.broke and self.is_valid(arguments):
-                    singles.setdefault(path, []).append(value)
+                    self._singles.setdefault(path, []).append(value)
+        # Edges that the other era has seen are sent again, but without the time to study them.
+        again = (arguments for _, arguments in self.node.variations() if self.calibrated)
+        plans = [self._sweep, self._pairs(self._singles, dice), iter([*again])]
         self.calibrated = True
-        pairs = self._pairs(singles, dice)
         packing = pack
         while True:
             count = _PACK if packing and self.is_quick and dice.random() < 0.7 else 1
-            drawn = [self._draw(pairs, dice) for _ in range(count)]
+            drawn = [self._draw(plans, dice) for _ in range(count)]
             requests = [self._request(writer, arguments) for arguments in drawn]
             outcome = yield Case([step(*requests)], needs=self._needs, packed=count > 1)
             packing &= not outcome.broke
@@ -142,8 +147,8 @@ class Subject:
                 for arguments, request in zip(drawn, requests, strict=True):
                     self._learn(arguments, calls.get(request["id"]), dice)
 
-    def _draw(self, pairs: Iterator[Any], dice: Dice) -> Any:
-        arguments = next(pairs, ABSENT) if dice.random() < 0.3 else ABSENT
+    def _draw(self, plans: list[Iterator[Any]], dice: Dice) -> Any:
+        arguments = next(dice.pick(plans[:1] + plans), ABSENT) if dice.random() < 0.6 else ABSENT
         for _ in range(30):
             if arguments is not ABSENT and self.admits(arguments):
                 return arguments
@@ -260,6 +265,35 @@ class Subject:
                     self.numbers.append(int(word))
         del self.words[_MAX_WORDS // 2 : -_MAX_WORDS // 2]
         del self.numbers[_MAX_WORDS // 2 : -_MAX_WORDS // 2]
+
+
+def _sweep(base: dict[str, Any], node: Node) -> Iterator[Any]:
+    """Every small number and length, and every odd character at each end of a text.
+
+    All arguments move together, which also makes them equal, and then each moves alone.
+    """
+    members = node.branches[0].members
+    free = [name for name in base if name in members and not members[name].branches[0].choices]
+    numbers = [
+        name for name in free if type(base[name]) in (int, float) and not DURATION.search(name)
+    ]
+    texts = [name for name in free if base[name] == "a"]
+    lists = [name for name in free if isinstance(base[name], list) and len(base[name]) == 1]
+    odd = [text for c in CHARACTERS for text in (f"a{c}", f"{c}a", c + c) if harmless(text)]
+
+    def values(name: str) -> Iterator[Any]:
+        if name in numbers:
+            branch = members[name].branches[0]
+            first = int(max(min(branch.high, 0), branch.low))
+            span = itertools.chain(range(first, first + 1100), range(first - 1, first - 130, -1))
+            return (n for n in span if branch.low <= n <= branch.high)
+        lengths = (base[name] * n for n in range(300 if name in texts else 70))
+        return itertools.chain(odd if name in texts else (), lengths)
+
+    names = numbers + texts + lists
+    for group in [names, *([name] for name in names if len(names) > 1)]:
+        for row in itertools.zip_longest(*map(values, group)):
+            yield base | {name: v for name, v in zip(group, row, strict=True) if v is not None}
 
 
 def _kind(reply: str, arguments: Any) -> bytes:

@@ -64,6 +64,8 @@ class Triage:
     def __init__(self, launcher: Launcher, timeout: float) -> None:
         self.launcher, self.timeout = launcher, timeout
         self.reachable = True
+        # How often a fresh process would not even shake hands.
+        self.refusals = 0
 
     async def attempt(
         self, catalog: Catalog, cases: list[Case], wanted: Violation, patience: float
@@ -75,7 +77,9 @@ class Triage:
                 await session.greet(cases[0])
             except CannotRun:
                 self.reachable = bool(self.launcher.target.command)
+                self.refusals += 1
                 return None
+            self.reachable = True
             transcript = []
             for index, case in enumerate(cases, 1 - len(cases)):
                 # Silence from cases long before the last is not what we are looking for.
@@ -95,7 +99,6 @@ class Triage:
         return bool(hit)
 
     async def confirm(self, suspect: Suspect) -> None:
-        suspect.examined = True
         violation, alone = suspect.violation, suspect.cases
         if not suspect.outcome.transcript and not suspect.outcome.sents:
             suspect.shrunk = True  # It is in a definition, and was not brought about by a case.
@@ -219,7 +222,8 @@ def _same(found: Violation, wanted: Violation) -> bool:
             found.cause.partition(", ")[2] == wanted.cause.partition(", ")[2]
             or ", " not in found.cause
         )
-    return found.cause.partition(" beside")[0] == wanted.cause.partition(" beside")[0]
+    # A request that was lost in company may turn out to be lost alone too.
+    return found.cause == wanted.cause or wanted.cause.startswith("a request beside")
 
 
 def _overlaps(case: Case) -> bool:
