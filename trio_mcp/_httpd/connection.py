@@ -9,8 +9,9 @@ from typing import Any
 from urllib.parse import unquote
 
 import trio
+from trio.lowlevel import checkpoint
 
-from .asgi import App, Headers, Message, Scope
+from .asgi import App, Headers, Message
 from .limits import Limits
 from .stream import RECEIVE_SIZE, DirectStream
 from .wire import BadRequest, Request, RequestParser, refusal, response_head
@@ -81,7 +82,7 @@ class Connection:
         shared, limits, parser = self.shared, self.shared.limits, self.parser
         self._tcp.socket.setblocking(False)
         self._tcp.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-        common = {
+        common: dict[str, Any] = {
             "type": "http",
             "asgi": _ASGI,
             "scheme": "https" if shared.tls else "http",
@@ -89,17 +90,17 @@ class Connection:
             "client": self._peer[:2],
             "server": self._tcp.socket.getsockname()[:2],
         }
-        patience = limits.read_timeout
+        patience, now = limits.read_timeout, trio.lowlevel.current_clock().current_time
         task, context = trio.lowlevel.current_task(), copy_context()
         while not shared.stopping:
             # From the next wait on. Behind a proxy, the last request was somebody else's.
             task.context = context.copy()
             if parser.requests:
-                await trio.lowlevel.checkpoint()  # a client that pipelines must take turns too
+                await checkpoint()  # a client that pipelines must take turns too
             elif not parser.error:
-                await self.read(trio.current_time() + patience)
+                await self.read(now() + patience)
             if not parser.requests:
-                deadline = trio.current_time() + limits.read_timeout
+                deadline = now() + limits.read_timeout
                 while not parser.requests:
                     if parser.error:
                         raise parser.error
@@ -127,30 +128,25 @@ class Cycle:
         self._connection = connection
         self._request = request
 
-    async def run(self, common: Scope) -> bool:
+    async def run(self, common: dict[str, Any]) -> bool:
         """Call the app, and return whether the connection can serve another request."""
         connection, request = self._connection, self._request
         path, _, query = request.target.partition(b"?")
         if path.startswith((b"http://", b"https://")):
             path = b"/" + b"".join(path.split(b"/", 3)[3:])
-        scope = {
-            **common,
-            "http_version": request.version,
-            "method": request.method,
-            "path": unquote(path.decode("latin-1")),
-            "raw_path": path,
-            "query_string": query,
-            "headers": request.headers,
-        }
+        scope, text = common.copy(), path.decode("latin-1")
+        scope["http_version"], scope["method"] = request.version, request.method
+        scope["path"], scope["raw_path"] = unquote(text) if "%" in text else text, path
+        scope["query_string"], scope["headers"] = query, request.headers
         try:
             await connection.shared.app(scope, self.receive, self.send)
         except Exception:
             if not self._gone():
                 logger.exception("The app failed on %s %r", request.method, scope["path"])
-        answered = self._finished
-        self._finish()
+        if not (answered := self._finished):
+            self._finish()
         while self._watch:  # a task that the app left behind must not read the next request
-            await trio.lowlevel.checkpoint()
+            await checkpoint()
         if not (self._head_sent or connection.broken):
             raise connection.parser.error or BadRequest(500, "The server failed to answer.")
         return answered and request.keep_alive and not connection.broken
@@ -169,14 +165,17 @@ class Cycle:
         return {"type": "http.disconnect"}
 
     async def send(self, message: Message) -> None:
-        connection = self._connection
-        if connection.broken:
-            raise ConnectionResetError("The client has gone.")
-        if self._start is None and message["type"] == "http.response.start":
+        kind, connection = message["type"], self._connection
+        if kind == "http.response.start" and self._start is None:
             self._start = message  # the head leaves with the first body, in one write
             return
-        if self._start is None or self._finished or message["type"] != "http.response.body":
-            raise RuntimeError(f"Unexpected ASGI message {message['type']!r}")
+        # Yielding here groups the writes of a scheduler pass. Waking a peer is the dearest part
+        # of a write, and a proxy that gets a burst of them is woken only once.
+        await checkpoint()
+        if connection.broken:
+            raise ConnectionResetError("The client has gone.")
+        if self._start is None or self._finished or kind != "http.response.body":
+            raise RuntimeError(f"Unexpected ASGI message {kind!r}")
         body, more = message.get("body", b""), message.get("more_body", False)
         head = b"" if self._head_sent else self._head(self._start, None if more else len(body))
         data = head + self._frame(body, more)
@@ -184,15 +183,13 @@ class Cycle:
         try:
             await connection.stream.send_all(data)
         except BaseException as error:  # even a cancelled write leaves half a message
-            connection.broken = True
-            self._finish()
+            connection.broken, more = True, False
             if isinstance(error, trio.BrokenResourceError):
                 raise ConnectionResetError("The client has gone.") from error
             raise
-        if more:
-            await trio.lowlevel.checkpoint()
-        else:
-            self._finish()
+        finally:
+            if not more:
+                self._finish()
 
     def _gone(self) -> bool:
         connection = self._connection
@@ -222,7 +219,7 @@ class Cycle:
     async def _wait_for_end(self) -> None:
         """Return when the response is complete; raise if the client leaves first."""
         if self._finished or self._connection.broken:
-            return await trio.lowlevel.checkpoint()
+            return await checkpoint()
         self._watch = trio.CancelScope()
         try:
             with self._watch:

@@ -115,10 +115,11 @@ class RequestParser:
 
 
 def response_head(status: int, headers: Headers) -> bytes:
-    lines = b"".join([b"%b: %b\r\n" % (name, value) for name, value in headers])
-    if not lines.count(b"\n") == lines.count(b"\r") == len(headers):
+    lines = [_first_lines(status, int(time.time())), *map(b": ".join, headers), b"\r\n"]
+    head = b"\r\n".join(lines)
+    if not head.count(b"\n") == head.count(b"\r") == len(headers) + 3:
         raise ValueError("A response header contains a line break.")
-    return b"%b%b\r\n" % (_first_lines(status, int(time.time())), lines)
+    return head
 
 
 def refusal(status: int, reason: str) -> bytes:
@@ -135,4 +136,4 @@ def refusal(status: int, reason: str) -> bytes:
 @lru_cache(16)
 def _first_lines(status: int, now: int) -> bytes:
     date = formatdate(now, usegmt=True).encode()
-    return b"HTTP/1.1 %d %b\r\ndate: %b\r\n" % (status, _REASONS.get(status, b""), date)
+    return b"HTTP/1.1 %d %b\r\ndate: %b" % (status, _REASONS.get(status, b""), date)

@@ -112,6 +112,8 @@ def _text(value: str | int | float) -> str:
 
 
 def _agree(header: str, value: str | int | float) -> bool:
+    if header == value and header.isascii() and header.isprintable() and "=?" not in header:
+        return True
     try:
         text = decode_value(header)
     except ValueError:
@@ -123,16 +125,18 @@ def _agree(header: str, value: str | int | float) -> bool:
 
 def _sources(
     method: str, params: Mapping[str, Any], bindings: Bindings
-) -> Iterator[tuple[str, str | int | float | None]]:
+) -> list[tuple[str, str | int | float | None]]:
     """Each header that the request may have, and its value in the body if it has one."""
+    found: list[tuple[str, str | int | float | None]] = []
     if source := NAME_SOURCE.get(method):
         value = params.get(source)
-        yield NAME, value if isinstance(value, str) else None
+        found.append((NAME, value if isinstance(value, str) else None))
     for name, path in bindings.items():
         value = params.get("arguments")
         for key in path:
             value = value.get(key) if isinstance(value, Mapping) else None
-        yield name, value if isinstance(value, str | int | float) else None
+        found.append((name, value if isinstance(value, str | int | float) else None))
+    return found
 
 
 def _annotated(root: Mapping[str, Any]) -> Iterator[tuple[tuple[str, ...] | None, Any]]:

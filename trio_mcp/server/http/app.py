@@ -15,9 +15,10 @@ from ..runtime import Runtime
 from ..server import Server
 from .access import Access, cors_headers, preflight_headers
 from .endpoint import ALLOW, Endpoint
+from .relay import Relay
 from .settings import Settings
 from .streams import logger
-from .web import EVENTS, JSON, Refusal, Reply, Request, read_fields
+from .web import EVENTS, JSON, Refusal, Reply, Request, read_accept, read_fields
 
 # Bodies that arrive in pieces may together hold this many times the limit for one.
 _UPLOADS = 16
@@ -49,6 +50,7 @@ class HTTPApp:
 
     def start(self, runtime: Runtime, nursery: trio.Nursery) -> Endpoint:
         self._endpoint = Endpoint(runtime, nursery, self.settings, self._guard)
+        self._relay = Relay(self._endpoint)
         return self._endpoint
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -90,7 +92,8 @@ class HTTPApp:
             health = {"status": "ok", "store": self._running().runtime.workers.is_connected}
             return await reply.whole(200, codec.encode(health))  # whatever host a probe names
         fields = read_fields(scope["headers"])
-        request, origin = Request(method, fields), fields.get("origin")
+        request = Request(method, fields, read_accept(fields.get("accept")))
+        origin = fields.get("origin")
         is_metadata = not is_endpoint and path.startswith(METADATA_PATH)
         address = (scope.get("server") or (None,))[0]
         if reason := self._access.refusal(
@@ -121,6 +124,8 @@ class HTTPApp:
                 raise Refusal.challenge(error) from None
         if method == "POST":
             request.body = await self._read_body(request, receive)
+        if owner := self._relay.owner(request):
+            return await self._relay.forward(owner, request, reply)
         await endpoint.handle(request, reply)
 
     def _running(self) -> Endpoint:
@@ -148,7 +153,7 @@ class HTTPApp:
         media_type = request.headers.get("content-type", "")
         if media_type != JSON and media_type.partition(";")[0].strip().lower() != JSON:
             raise Refusal(415, f"Content-Type must be {JSON}.")
-        if not (request.accepts(JSON) or request.accepts(EVENTS)):
+        if not request.accepts:
             raise Refusal(406, f"Accept must allow {JSON} or {EVENTS}.")
         limit, size, parts = self.settings.max_body_size, 0, []
         try:

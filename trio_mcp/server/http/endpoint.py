@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from codecs import BOM_UTF8
+from collections.abc import Awaitable
 from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -59,10 +60,11 @@ class Endpoint:
         for session in self._sessions.open.values():
             session.standalone.finish()
 
-    async def handle(self, request: Request, reply: Reply) -> None:
+    def handle(self, request: Request, reply: Reply) -> Awaitable[None]:
         """Answer a POST, GET or DELETE, or raise `Refusal` before anything is written."""
-        if request.method == "POST":
-            return await self._post(request, reply)
+        return (self._post if request.method == "POST" else self._get_or_delete)(request, reply)
+
+    async def _get_or_delete(self, request: Request, reply: Reply) -> None:
         version = request.headers.get(headers.VERSION)
         has_session = headers.SESSION in request.headers and version not in REVISIONS
         if self._server.stateless or not (has_session or version in _LEGACY_VERSIONS):
@@ -72,7 +74,7 @@ class Endpoint:
         if request.method == "DELETE":
             session.close()
             await reply.whole(200)
-        elif request.accepts(EVENTS):
+        elif EVENTS in request.accepts:
             await session.get(request, reply)
         else:
             raise Refusal(406, f"Accept must allow {EVENTS}.")
@@ -142,13 +144,13 @@ class Endpoint:
                 return None
             if version != fields.get(headers.VERSION):
                 raise headers.mismatch(headers.VERSION, fields.get(headers.VERSION), version)
-            _check_supported(version if is_modern else None, message.id)
-            values = {"name": name, "uri": params.uri, "taskId": params.task_id}
+            if version not in REVISIONS:
+                _check_supported(version, message.id)
             tool = self._server.tools.get(name) if name and method == "tools/call" else None
-            bindings = _bindings(tool)
-            if tool and bindings and self._server.shows(tool, request.user):
+            if tool and (bindings := _bindings(tool)) and self._server.shows(tool, request.user):
                 headers.check(fields, method, read_params(message, dict), bindings)
             else:
+                values = {"name": name, "uri": params.uri, "taskId": params.task_id}
                 headers.check(fields, method, values, {})
         except AuthError as error:
             raise Refusal.challenge(error) from None
@@ -167,9 +169,9 @@ def _check_supported(version: str | None, id: types.RequestId | None) -> None:
 
 
 @lru_cache(4096)
-def _bindings(tool: Tool | None) -> headers.Bindings:
+def _bindings(tool: Tool) -> headers.Bindings:
     try:
-        return headers.find_bindings(tool.definition.input_schema) if tool else {}
+        return headers.find_bindings(tool.definition.input_schema)
     except ValueError as error:
         logger.warning("Clients on HTTP will not list %r: %s", tool, error)
         return {}

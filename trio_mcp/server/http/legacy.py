@@ -249,7 +249,7 @@ class _SessionExchange(Exchange):
         super().__init__(message)
         self.headers, self.user = request.headers, request.user
         self._session = session
-        self._stream = stream if request.accepts(EVENTS) else None
+        self._stream = stream if EVENTS in request.accepts else None
 
     async def send(self, data: bytes) -> None:
         if self._stream is None or self.answered or self.scope.cancel_called:

@@ -24,20 +24,20 @@ class ModernExchange(Exchange):
     _stream: Stream | None = None
 
     def __init__(self, message: codec.Request, request: Request, reply: Reply, pacer: Pacer):
-        super().__init__(message)
+        self.request, self.scope = message, trio.CancelScope()
         self.headers, self.user = request.headers, request.user
         self._http, self._reply, self._pacer = request, reply, pacer
         self._listens = message.method == "subscriptions/listen"
 
     async def serve(self, handler: Handler) -> None:
-        if self._listens and not self._http.accepts(EVENTS):
+        if self._listens and EVENTS not in self._http.accepts:
             raise Refusal(406, f"To listen, Accept must allow {EVENTS}.", self.request.id)
         waiting = self._pacer.add(self._open)
         try:
             answer = await self.answer(handler)
             waiting.discard(self._open)
             status = 200 if self.error is None else _STATUS.get(self.error.code, 200)
-            if self._stream is None and answer and self._http.accepts(JSON):
+            if self._stream is None and answer and JSON in self._http.accepts:
                 return await self._reply.whole(status, answer)
             self._open()
             assert self._stream is not None
@@ -50,7 +50,7 @@ class ModernExchange(Exchange):
             raise
 
     async def send(self, data: bytes) -> None:
-        if self.answered or not self._http.accepts(EVENTS):
+        if self.answered or EVENTS not in self._http.accepts:
             return await trio.lowlevel.checkpoint()
         self._open()
         assert self._stream is not None

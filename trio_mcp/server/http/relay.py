@@ -16,7 +16,7 @@ from ..._protocol.revisions import CANCEL_SUSPENDED
 from ...auth.user import User
 from ...errors import INTERNAL_ERROR, DecodeError, TransportError
 from ..workers import Tunnel
-from .web import Fields, Refusal, Reply, Request
+from .web import Fields, Refusal, Reply, Request, read_accept
 
 if TYPE_CHECKING:
     from .endpoint import Endpoint
@@ -94,7 +94,8 @@ class Relay:
 
     async def _serve(self, tunnel: Tunnel, first: bytes) -> None:
         sent = msgspec.msgpack.decode(first, type=_Opening)
-        request = Request(sent.method, Fields(sent.headers), sent.body, sent.user, sent.urls)
+        fields, accepts = Fields(sent.headers), read_accept(sent.headers.get("accept"))
+        request = Request(sent.method, fields, accepts, sent.body, sent.user, sent.urls)
         reply = _TunnelReply(tunnel)
         with suppress(ConnectionError):
             try:

@@ -249,7 +249,7 @@ class Delivery:
         await trio.sleep_forever()  # whoever took the stream over has cancelled our scope
 
     def _may_be_json(self) -> bool:
-        return self._stream.status != 200 or self._request.accepts(JSON)
+        return self._stream.status != 200 or JSON in self._request.accepts
 
     def _start_watching(self) -> None:
         self._watching = trio.CancelScope()
@@ -261,7 +261,7 @@ class Delivery:
                 with trio.move_on_after(self._pacer.ping_interval):
                     await self._reply.wait_disconnected()
                     break
-                self._ping_due = self._request.accepts(EVENTS)
+                self._ping_due = EVENTS in self._request.accepts
                 self._stream.wake()
         if not scope.cancel_called:
             self.scope.cancel()
