@@ -5,11 +5,13 @@ import httpx
 from trio_mcp import auth
 
 CLIENT_METADATA_URL = "https://conformance-test.local/client-metadata.json"
+# No proxy, no certificates to load, and no hurry: the suite starts all its clients at once.
+PLAIN_LOOPBACK = {"trust_env": False, "verify": False, "timeout": None}
 
 
 async def approve(url):
     """Stand in for a browser: the suite's issuers approve at once and redirect to our port."""
-    async with httpx.AsyncClient(follow_redirects=True, trust_env=False) as browser:
+    async with httpx.AsyncClient(follow_redirects=True, **PLAIN_LOOPBACK) as browser:
         await browser.get(url)
 
 
@@ -19,7 +21,7 @@ def registered_client(context, url):
     if issuer is None:
         server = httpx.URL(url)
         document = server.join("/.well-known/oauth-protected-resource" + server.path)
-        issuer = httpx.get(document, trust_env=False).json()["authorization_servers"][0]
+        issuer = httpx.get(document, **PLAIN_LOOPBACK).json()["authorization_servers"][0]
     return auth.OAuthClient(
         context["client_id"],
         issuer,

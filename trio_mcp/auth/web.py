@@ -7,6 +7,7 @@ check and the connection, but the host that it then reaches has no certificate f
 
 import functools
 import ipaddress
+import ssl
 from collections.abc import Iterable
 from contextlib import AsyncExitStack, suppress
 from enum import IntEnum
@@ -80,6 +81,12 @@ def _distance(text: str) -> _Distance:
     return _Distance.PUBLIC if address.is_global else _Distance.PRIVATE
 
 
+def _new_client(url: httpx.URL) -> httpx.AsyncClient:
+    # Loading the trusted certificates is slow, and plain HTTP has no use for them.
+    verify = _ssl_context() if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    return httpx.AsyncClient(verify=verify, trust_env=not is_loopback(url.host), timeout=TIMEOUT)
+
+
 class Reply(NamedTuple):
     url: str
     status: int
@@ -150,11 +157,7 @@ class Web:
     async def _send(self, request: httpx.Request) -> Reply:
         url = request.url
         async with AsyncExitStack() as stack:
-            http = self._http or await stack.enter_async_context(
-                httpx.AsyncClient(
-                    verify=_ssl_context(), trust_env=not is_loopback(url.host), timeout=TIMEOUT
-                )
-            )
+            http = self._http or await stack.enter_async_context(_new_client(url))
             # A plain `Auth` sets aside whatever credential the user's client would add.
             response = await http.send(
                 request, stream=True, auth=httpx.Auth(), follow_redirects=False
