@@ -1,31 +1,29 @@
 """JSON Schema that a peer may have written: checked offline, and in bounded time."""
 
-from collections.abc import Iterator
 from functools import cached_property
-from itertools import count
 from typing import Any
 
+from ..errors import brief
 from ..types import JSONObject
+from .schema_cost import REFERENCES, Cost
+from .schema_cost import resolve as resolve
 
-MAX_DEPTH = 100
-MAX_NODES = 200_000
-# The validator's build time doubles with each of these that lies inside another.
-_MAX_UNEVALUATED = 16
 _MAX_BACKTRACKING = 20_000
-_EXPLAINED_REFS = 200
+_PATTERN_MEMORY = 100 * 2**20
 
 
 class Schema:
     """Raises `ValueError` for a schema that is invalid, too large, or refers outside itself."""
 
     def __init__(self, schema: JSONObject) -> None:
-        _check_size(schema)
         self.schema = schema
-        self._validator = _compile(schema)
+        self._cost = Cost(schema)
+        self._validator = self._compile(schema)
 
     def is_valid(self, value: Any) -> bool:
+        """A value that would take too long to check is not valid."""
         try:
-            return bool(self._validator.is_valid(value))
+            return not self._cost.refusal(value) and bool(self._validator.is_valid(value))
         except ValueError:
             return False
 
@@ -33,78 +31,58 @@ class Schema:
         """What is wrong with `value`, and where, or `None`."""
         if self.is_valid(value):
             return None
+        if refusal := self._cost.refusal(value):
+            return refusal
         try:
             self._explainer.validate(value)
         except ValueError as error:
-            path = getattr(error, "instance_path", ())
-            where = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path)
-            return f"{_brief(error)} - at `${where:.200}`"
+            if (path := getattr(error, "instance_path", None)) is not None:
+                where = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path)
+                return f"{_reason(error)} - at `${where:.200}`"
         return "it does not match the schema"
 
     @cached_property
     def _explainer(self) -> Any:
-        # The verdict remembers what a reference gave, but the search for reasons does not and can
-        # take exponential time. So it runs on a copy with only the first references, expanded.
-        return _compile(_expand(self.schema, self.schema, count(), ()))
+        return self._compile(_guarded(self.schema))
+
+    def _compile(self, schema: JSONObject) -> Any:
+        import jsonschema_rs
+
+        options = jsonschema_rs.FancyRegexOptions(
+            backtrack_limit=_MAX_BACKTRACKING,
+            size_limit=_PATTERN_MEMORY // max(self._cost.patterns, 10),
+        )
+        try:
+            return jsonschema_rs.validator_for(schema, offline=True, pattern_options=options)
+        except (ValueError, jsonschema_rs.ReferencingError) as error:
+            raise ValueError(f"The schema cannot be used: {_reason(error)}") from None
 
 
-def resolve(root: JSONObject, ref: object) -> Any:
-    """The subschema that a reference such as `#/$defs/a` points at, or `None`."""
-    if not isinstance(ref, str) or not (ref == "#" or ref.startswith("#/")):
-        return None
-    node: Any = root
-    for key in ref.split("/")[1:]:
-        node = node.get(key.replace("~1", "/").replace("~0", "~")) if type(node) is dict else None
-    return node
+def _reason(error: Exception) -> str:
+    text = brief(str(getattr(error, "message", error)))
+    if getattr(error, "schema_path", [])[-1:] == ["else"]:
+        return text.replace("False schema does not allow", "No single alternative allows", 1)
+    return text
 
 
-def _compile(schema: Any) -> Any:
-    import jsonschema_rs
+def _guarded(node: Any) -> Any:
+    """The same schema, in a form where the search for a reason follows a single path.
 
-    patterns = jsonschema_rs.FancyRegexOptions(backtrack_limit=_MAX_BACKTRACKING)
-    try:
-        return jsonschema_rs.validator_for(schema, offline=True, pattern_options=patterns)
-    except (ValueError, jsonschema_rs.ReferencingError) as error:
-        raise ValueError(f"The schema cannot be used: {_brief(error)}") from None
-
-
-def _brief(error: Exception) -> str:
-    text = str(getattr(error, "message", error))
-    return text if len(text) <= 300 else f"{text[:100]} ... {text[-200:]}"
-
-
-def _check_size(schema: JSONObject) -> None:
-    level: list[tuple[Any, int]] = [(schema, 0)]
-    nodes = 0
-    for _ in range(MAX_DEPTH):
-        below: list[tuple[Any, int]] = []
-        for node, unevaluated in level:
-            if isinstance(node, dict):
-                unevaluated += "unevaluatedProperties" in node or "unevaluatedItems" in node
-                node = node.values()
-            if unevaluated > _MAX_UNEVALUATED:
-                raise ValueError(f"The schema nests over {_MAX_UNEVALUATED} `unevaluated` keywords")
-            below += [(child, unevaluated) for child in node if isinstance(child, dict | list)]
-            if (nodes := nodes + len(node)) > MAX_NODES:
-                raise ValueError(f"The schema has more than {MAX_NODES} parts")
-        if not (level := below):
-            return
-    raise ValueError(f"The schema is nested more than {MAX_DEPTH} levels deep")
-
-
-def _expand(node: Any, root: JSONObject, used: Iterator[int], inside: tuple[str, ...]) -> Any:
+    As written, that search takes exponential time: it collects every error of every alternative,
+    and follows references anew each time. An `if` gets only the quick verdict.
+    """
     if isinstance(node, list):
-        return [_expand(item, root, used, inside) for item in node]
+        return [_guarded(item) for item in node]
     if not isinstance(node, dict):
         return node
-    references = ("$ref", "$dynamicRef", "$recursiveRef")
-    copy = {
-        key: _expand(value, root, used, inside)
-        for key, value in node.items()
-        if not (key in references and isinstance(value, str))
-        and not (node is root and key in ("$defs", "definitions"))
-    }
-    target = resolve(root, ref := node.get("$ref", ""))
-    if target is None or ref in inside or len(inside) > 8 or next(used) > _EXPLAINED_REFS:
-        return copy
-    return {**copy, "allOf": [_expand(target, root, used, (*inside, ref)), *copy.get("allOf", ())]}
+    copy, guards = {}, []
+    for key, value in node.items():
+        if key in ("anyOf", "oneOf") and isinstance(value, list):
+            guards.append({"if": {key: _guarded(value)}, "else": False})
+        elif key in REFERENCES and isinstance(value, str):
+            guards.append({"if": {key: value}, "else": {key: value}})
+        else:
+            copy[key] = _guarded(value)
+    if guards and isinstance(others := copy.get("allOf", []), list):
+        copy["allOf"] = others + guards
+    return copy

@@ -1,0 +1,193 @@
+"""What a JSON Schema can cost. The validator cannot be interrupted, so this is worked out first.
+
+The validator remembers what a reference gave for a value. So a check takes at most the value's
+size times the schema's *breadth*, the number of tests that one part of a value can meet, and
+its stack grows with the value's depth times the schema's *height*.
+"""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+from .. import codec
+from ..errors import EncodeError
+from ..types import JSONObject
+
+MAX_DEPTH = 100
+MAX_PARTS = 200_000
+MAX_PATTERNS = 1000
+MAX_PATTERN_TEXT = 20_000
+# The time to build doubles with each of these that lies inside another.
+_MAX_UNEVALUATED = 16
+# The time to build a chain of references grows with the square of its length.
+_MAX_CHAIN = 10_000
+# Up to this breadth a value may have any size. Past it, breadth times bytes has a limit.
+_NARROW = 64
+_MAX_WORK = 200_000_000
+_SLOW_PATTERN = 10_000
+_MAX_FRAMES = 10_000
+
+REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
+_ALWAYS_APPLIED = ("not", "if", "then", "else", "contains", "propertyNames", "contentSchema")
+_ALL_APPLIED = ("allOf", "anyOf", "oneOf", "patternProperties", "dependentSchemas", "dependencies")
+_FOR_ITEMS = ("items", "prefixItems", "additionalItems", "unevaluatedItems")
+_FOR_THE_REST = ("additionalProperties", "unevaluatedProperties")
+_BACKTRACKING = re.compile(r"\(\?<?[=!>(]|\\[1-9kgbBKG]|[*+?}]\+")
+_TOKEN = re.compile(rf"{_BACKTRACKING.pattern}|\\.|\[(?:\\.|[^\\\[\]])*+\]|.", re.DOTALL)
+
+
+class Cost:
+    """Raises `ValueError` for a schema that would take too long to build."""
+
+    def __init__(self, schema: JSONObject) -> None:
+        levels, parts, targets, patterns = _survey(schema)
+        # The pieces of a pattern around a lookaround are compiled one by one.
+        self.patterns = sum(1 + p.count("(") * bool(_BACKTRACKING.search(p)) for p in patterns)
+        if self.patterns > MAX_PATTERNS or sum(map(len, patterns)) > MAX_PATTERN_TEXT:
+            raise ValueError(
+                f"The schema has more than {MAX_PATTERNS} patterns, "
+                f"or {MAX_PATTERN_TEXT} characters in them"
+            )
+        if (chain := (len(targets) + 1) * levels) > _MAX_CHAIN:
+            raise ValueError(f"The schema has too many references ({len(targets)}) for its depth")
+        slow = {pattern for pattern in patterns if _is_slow(pattern)}
+        uses = sum(count for pattern, count in patterns.items() if pattern in slow)
+        breadth = parts + _SLOW_PATTERN * uses
+        with suppress(_Opaque, RecursionError):
+            breadth = max(1, min(breadth, _breadth(schema, slow)))
+        self._max_size = _MAX_WORK // breadth if breadth > _NARROW else None
+        # Without references the schema's own depth is the limit.
+        height = min(breadth, chain)
+        self._max_depth = _MAX_FRAMES // height if targets and height > 8 else None
+
+    def refusal(self, value: Any) -> str | None:
+        """Why `value` cannot be checked, or `None`."""
+        if (depth := self._max_depth) and next(islice(_levels(value), depth, None), None):
+            return f"the schema is too complex to check a value more than {depth} levels deep"
+        if self._max_size is not None:
+            with suppress(EncodeError):  # The validator refuses such a value too.
+                if len(codec.encode(value)) > (size := self._max_size):
+                    return f"the schema is too complex to check a value of more than {size} bytes"
+        return None
+
+
+def resolve(root: JSONObject, ref: object) -> Any:
+    """The subschema that a reference such as `#/$defs/a` points at, or `None`."""
+    if not isinstance(ref, str) or not (ref == "#" or ref.startswith("#/")):
+        return None
+    node: Any = root
+    for key in ref.split("/")[1:]:
+        if isinstance(node, list) and re.fullmatch("[0-9]{1,9}", key) and int(key) < len(node):
+            node = node[int(key)]
+        elif isinstance(node, dict):
+            node = node.get(key.replace("~1", "/").replace("~0", "~"))
+        else:
+            return None
+    return node
+
+
+def _members(node: Any) -> list[Any]:
+    return [*node.values()] if isinstance(node, dict) else node if isinstance(node, list) else []
+
+
+def _levels(value: Any) -> Iterator[list[Any]]:
+    level = [value]
+    while level:
+        yield level
+        level = [item for node in level for item in _members(node) if isinstance(item, dict | list)]
+
+
+def _survey(schema: JSONObject) -> tuple[int, int, set[str], Counter[str]]:
+    level: list[tuple[Any, int]] = [(schema, 0)]
+    parts = 0
+    targets: set[str] = set()
+    patterns: Counter[str] = Counter()
+    for depth in range(1, MAX_DEPTH + 1):
+        below: list[tuple[Any, int]] = []
+        for node, unevaluated in level:
+            if (parts := parts + len(node)) > MAX_PARTS:
+                raise ValueError(f"The schema has more than {MAX_PARTS} parts")
+            if isinstance(node, dict):
+                unevaluated += "unevaluatedProperties" in node or "unevaluatedItems" in node
+                targets.update(_references(node))
+                if found := _patterns(node):
+                    patterns.update(found)
+            if unevaluated > _MAX_UNEVALUATED:
+                raise ValueError(f"The schema nests over {_MAX_UNEVALUATED} `unevaluated` keywords")
+            below += [(n, unevaluated) for n in _members(node) if isinstance(n, dict | list)]
+        if not (level := below):
+            return depth, parts, targets, patterns
+    raise ValueError(f"The schema is nested more than {MAX_DEPTH} levels deep")
+
+
+def _references(node: JSONObject) -> list[str]:
+    return [ref for key in REFERENCES if isinstance(ref := node.get(key), str)]
+
+
+def _patterns(node: JSONObject) -> list[str]:
+    by_name = node.get("patternProperties")
+    found = [node.get("pattern"), *(by_name if isinstance(by_name, dict) else ())]
+    return [pattern for pattern in found if isinstance(pattern, str)]
+
+
+def _is_slow(pattern: str) -> bool:
+    """Whether matching may backtrack, or track thousands of places in the pattern at once."""
+    is_at_start = pattern.startswith("^")
+    repeats = re.findall(r"(\)?)\{(?:[0-9]*,)?0*([0-9]{1,9})[0-9]*,?\}", pattern)
+    states = sum(int(count) for group, count in repeats if not group) or 1
+    states *= math.prod(int(count) or 1 for group, count in repeats if group)
+    if states > 1000 and not (is_at_start and len(re.findall("[*+?{|]", pattern)) == 1):
+        return True
+    # Lookaheads right after `^` run only once. Validators of e-mail addresses have them.
+    depth, has_choice, has_lookahead = 0, False, False
+    for token in _TOKEN.findall(pattern)[is_at_start:]:
+        if is_at_start and not depth and token in ("(?=", "(?!"):
+            has_lookahead = True
+        elif _BACKTRACKING.fullmatch(token):
+            return True
+        elif not depth:
+            is_at_start = False
+            has_choice |= token == "|"
+        depth += token.startswith("(") - (token == ")")
+    return has_choice and has_lookahead
+
+
+class _Opaque(Exception):
+    """The schema has references that only the validator can follow."""
+
+
+def _breadth(root: JSONObject, slow: set[str]) -> int:
+    """Alternatives add up, while a member of a value meets only its own subschema."""
+    known: dict[str, int] = {}
+
+    def follow(ref: str) -> int:
+        if ref not in known:
+            if "%" in ref or (target := resolve(root, ref)) is None:
+                raise _Opaque
+            known[ref] = 1
+            known[ref] = of(target)
+        return known[ref]
+
+    def of(node: Any) -> int:
+        if not isinstance(node, dict):
+            return max(map(of, _members(node)), default=1)
+        if node is not root and ("$id" in node or "id" in node):
+            raise _Opaque
+        apart, together = [*_members(node.get("properties"))], []
+        for key, value in node.items():
+            if key in _FOR_ITEMS or key in _FOR_THE_REST:
+                apart.append(value)
+            elif key in _ALWAYS_APPLIED:
+                together.append(value)
+            elif key in _ALL_APPLIED or key == "dependentRequired":
+                together += _members(value)
+            elif key == "enum":
+                together += [None for item in _members(value) if not isinstance(item, str)]
+        own = _SLOW_PATTERN * len(slow.intersection(_patterns(node))) if slow else 0
+        return own + of(apart) + sum(map(of, together)) + sum(map(follow, _references(node)))
+
+    return of(root)
