@@ -24,6 +24,9 @@ class Cache:
         self.tools: dict[str, types.Tool] = {}
         self.output_schemas: dict[str, Schema] = {}
 
+    def __len__(self) -> int:
+        return len(self._results)
+
     def get(self, key: Key) -> Raw | None:
         expiry, result = self._results.get(key, (0.0, None))
         return result if trio.current_time() < expiry else None

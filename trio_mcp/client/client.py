@@ -15,7 +15,7 @@ from .._protocol.schema import Schema
 from ..errors import HEADER_MISMATCH, ProtocolError, RemoteError, ToolError
 from ..tools.context import Context, OnProgress
 from . import listing, rounds
-from .events import Event, Reader
+from .events import Event, Reader, Statistics
 from .exchange import Caller, lacking, parse_result
 from .link import Link
 from .listening import Changes
@@ -258,6 +258,13 @@ class Client(trio.abc.AsyncResource):
     def events(self) -> Reader[Event]:
         """Connects, disconnects and warnings, from the first that is still kept until the close."""
         return Reader(self._link.events)
+
+    def statistics(self) -> Statistics:
+        """Counts for debugging and monitoring."""
+        link = self._link
+        return Statistics(
+            link.sent, link.in_flight, len(link.subscriptions), link.generation, len(link.cache)
+        )
 
     async def reset(self) -> None:
         """Start afresh: a new process or session, and a new handshake, shared by all who ask.

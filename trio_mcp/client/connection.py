@@ -82,6 +82,11 @@ class Connection:
             )
         return (self.revision or LEGACY).answer(result)
 
+    def missed_changes(self) -> None:
+        """Say that notifications may have been lost, so that everything counts as changed."""
+        self._link.cache.clear()
+        self._link.subscriptions.report_gap()
+
     def notified(self, notification: codec.Notification) -> None:
         """Take a notification that no request claims. This neither waits nor runs user code."""
         if change := read_change(notification):

@@ -17,6 +17,16 @@ class Event(Struct, frozen=True):
     reason: str
 
 
+class Statistics(Struct, frozen=True):
+    """Handshakes and listeners are not counted among the requests."""
+
+    requests_sent: int
+    requests_in_flight: int
+    listeners: int
+    handshakes: int
+    cached_results: int
+
+
 class History(Generic[T]):
     """The last thousand events. Each reader starts at the oldest, and holds nobody up."""
 

@@ -74,6 +74,10 @@ def parse_result(result: Raw | bytes, kind: type[T], method: str) -> T:
         raise ProtocolError(f"The result of {method} is malformed: {error!s:.500}") from None
 
 
+def reports_failure(result: Raw) -> bool:
+    return parse_result(result, dict[str, Raw], "tools/call").get("isError") == Raw(b"true")
+
+
 def lacking(capability: str) -> CapabilityError:
     error = CapabilityError(f"The server lacks the capability {capability}")
     error.from_peer = True  # so that a gateway does not pass it off as its own client's lack

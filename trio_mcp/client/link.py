@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import copy_context
 from copy import copy
 from functools import partial
 from itertools import count
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import trio
 from msgspec import Raw
@@ -24,12 +24,15 @@ from .answers import Answers
 from .cache import Cache
 from .connection import Connection
 from .events import Event, Events
-from .exchange import Caller, Silence, send
+from .exchange import Caller, Silence, reports_failure, send
 from .handshake import Greeting, Handshake
 from .listening import Subscriptions
 from .options import Options
 from .targets import Given, Stdio
 from .transport import Opener, SessionLost, Transport
+
+if TYPE_CHECKING:
+    from .._protocol.tracing import Tracer
 
 CONNECT_TIMEOUT = 120.0
 _READS = revisions.LISTS | {"resources/read", "tasks/get"}
@@ -42,6 +45,7 @@ class Link:
     #: These two are from the last handshake that succeeded.
     greeting: Greeting
     transport: Transport
+    _tracer: Tracer | None = None
 
     def __init__(self, target: Opener, nursery: trio.Nursery, options: Options) -> None:
         self.target, self.options = target, options
@@ -53,6 +57,7 @@ class Link:
         self.subscriptions = Subscriptions(self)
         #: Counts handshakes, so that a caller can tell whether one came after its request.
         self.generation = 0
+        self.sent = self.in_flight = 0
         self.is_ready = False
         self.closing = trio.Event()
         self.ids = count(1)
@@ -65,6 +70,10 @@ class Link:
         self._handshake: trio.Event | None = None
         self._watching = trio.CancelScope()
         self._meta: Raw | None = None
+        if provider := options.get("trace"):
+            from .._protocol.tracing import Tracer
+
+            self._tracer = Tracer(provider)
 
     async def ready(self) -> Connection:
         """The connection, once any handshake under way has ended."""
@@ -88,6 +97,11 @@ class Link:
             self._disconnected(TransportError(reason))
             self.subscriptions.interrupt()
             self.start_soon(self._renew, reason, reopen)
+
+    def replace_session(self, error: SessionLost, generation: int) -> None:
+        """Begin a handshake, unless one has begun since `generation`, which met with `error`."""
+        if self.generation == generation:
+            self.renew(str(error), reopen=False)
 
     @trio.lowlevel.enable_ki_protection  # Half done, it would leave the connection shielded.
     def close(self) -> None:
@@ -139,6 +153,8 @@ class Link:
             }
             meta |= self.meta_for(revision, caller) if revision.modern else {}
         outgoing = Outgoing(id, method, {**params, "_meta": meta} if meta else params)
+        if method == "tools/call":
+            outgoing.tool = self.cache.tools.get(params.get("name", ""))
         if caller is not None or self._hears_all:
             caller = caller or _NOBODY
             outgoing.on_message = partial(caller.receive, self.connection)
@@ -154,14 +170,15 @@ class Link:
         while True:
             connection = self.connection if self.is_ready else await self.ready()
             generation = self.generation
-            outgoing = self.prepare(method, params, caller)
-            if method == "tools/call":
-                outgoing.tool = self.cache.tools.get(params.get("name", ""))
+            self.sent += 1
+            self.in_flight += 1
             try:
+                if self._tracer is not None:
+                    return await self._send_traced(self._tracer, method, params, caller)
+                outgoing = self.prepare(method, params, caller)
                 return await send(connection, outgoing, self._idle_timeout)
             except SessionLost as error:
-                if self.generation == generation:
-                    self.renew(str(error), reopen=False)
+                self.replace_session(error, generation)
                 if not may_retry:
                     raise
             except TransportError as error:
@@ -170,7 +187,22 @@ class Link:
                 is_read = method in _READS and "requestState" not in params
                 if not (may_retry and broke and is_read) or connection.failure:
                     raise
+            finally:
+                self.in_flight -= 1
             may_retry = False
+
+    async def _send_traced(
+        self, tracer: Tracer, method: str, params: types.JSONObject, caller: Caller | None
+    ) -> Raw:
+        name = params.get("name", params.get("uri"))
+        with tracer.span(method, name, self.greeting.revision.version) as span:
+            meta = {**(params.get("_meta") or {}), **span.carrier()}
+            outgoing = self.prepare(method, {**params, "_meta": meta} if meta else params, caller)
+            span.set_request_id(outgoing.id)
+            result = await send(self.connection, outgoing, self._idle_timeout)
+            if method == "tools/call" and reports_failure(result):
+                span.tool_failed()
+            return result
 
     @contextmanager
     def attending(self, last_word: LastWord) -> Iterator[None]:
@@ -275,6 +307,11 @@ class Link:
             self.events.add(Event("disconnected", str(failure)))
 
     async def _watch(self, connection: Connection, scope: trio.CancelScope) -> None:
-        # A server need not offer this way. What belongs to a request arrives with it all the same.
-        with scope, suppress(MCPError):
-            await connection.transport.watch(trio.TASK_STATUS_IGNORED)
+        generation = self.generation
+        try:
+            with scope:
+                await connection.transport.watch(trio.TASK_STATUS_IGNORED)
+        except SessionLost as error:
+            self.replace_session(error, generation)
+        except MCPError:
+            pass  # A server need not offer this way. What belongs to a request arrives with it.

@@ -15,6 +15,7 @@ from .._protocol.changes import Change
 from ..errors import DecodeError, MCPError, TransportError
 from .connection import Connection
 from .exchange import lacking, parse_result, send
+from .transport import SessionLost
 
 if TYPE_CHECKING:
     from .link import Link
@@ -62,6 +63,9 @@ class Subscriptions:
         self._subscribed: set[str] = set()
         self._lock = trio.Lock()
 
+    def __len__(self) -> int:
+        return len(self._open)
+
     @asynccontextmanager
     async def listen(self, wanted: set[Change]) -> AsyncIterator[Changes]:
         await trio.lowlevel.checkpoint()
@@ -84,6 +88,10 @@ class Subscriptions:
         for stream in self._open:
             if stream._covers(change):
                 stream.put(change)
+
+    def report_gap(self) -> None:
+        for stream in self._open:
+            self._report_gap(stream)
 
     def interrupt(self) -> None:
         """A new handshake has begun, after which each stream subscribes again."""
@@ -115,6 +123,8 @@ class Subscriptions:
                 with trio.CancelScope() as stream._attempt:
                     return await (self._modern if is_modern else self._legacy)(stream, connection)
             except TransportError as error:
+                if isinstance(error, SessionLost):
+                    link.replace_session(error, generation)
                 if link.generation != generation:
                     continue
                 if trio.current_time() - began > _STEADY:
@@ -151,10 +161,13 @@ class Subscriptions:
             raise connection.failure or AssertionError
 
     def _established(self, stream: Changes) -> None:
+        self._report_gap(stream)
+        stream._started.set()
+
+    def _report_gap(self, stream: Changes) -> None:
         for change in stream._wanted if stream._started.is_set() else ():
             self._link.cache.invalidate(change)
             stream.put(change)
-        stream._started.set()
 
     async def _subscribe(self, stream: Changes) -> None:
         """A legacy session has one set of subscriptions, which all its listeners share."""

@@ -46,6 +46,8 @@ class Options(TypedDict, total=False):
     idle_timeout: float | None
     #: Bytes in one message from the server (64 MiB).
     max_message_size: int
+    #: `True` or an OpenTelemetry `TracerProvider`: each request is then a span.
+    trace: object
 
 
 def checked(options: Options) -> Options:

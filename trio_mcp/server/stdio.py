@@ -5,7 +5,7 @@ import stat
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import trio
 
@@ -20,6 +20,9 @@ from .runtime import Runtime, running
 from .server import Server
 from .session import Session
 
+if TYPE_CHECKING:
+    from ..auth.user import User
+
 
 async def serve_stdio(server: Server, *, portable: bool = False) -> None:
     """Serve this process's standard streams until the input ends.
@@ -32,10 +35,15 @@ async def serve_stdio(server: Server, *, portable: bool = False) -> None:
             await serve_wire(runtime, wire)
 
 
-async def serve_stream(server: Server, stream: trio.abc.Stream | trio.abc.Channel[bytes]) -> None:
-    """Serve one client over a byte stream, or a channel of whole messages, and then close it."""
+async def serve_stream(
+    server: Server, stream: trio.abc.Stream | trio.abc.Channel[bytes], *, user: "User | None" = None
+) -> None:
+    """Serve one client over a byte stream, or a channel of whole messages, and then close it.
+
+    `user` becomes `ctx.user`, for a stream whose other end is known.
+    """
     async with stream, running(server, is_shared=False) as runtime:
-        await serve_wire(runtime, wire_for(stream, server.limits.max_message_size))
+        await serve_wire(runtime, wire_for(stream, server.limits.max_message_size), user)
 
 
 async def serve_wire(runtime: Runtime, wire: Wire, user: Any = None) -> None:
