@@ -36,6 +36,7 @@ async def test_a_file_that_an_editor_saved_reads_the_same(store_path):
     [
         (b'{"version": 1, "servers": {"x": {"": {"access_token": "hunter2', "is damaged"),
         (b'{"version": 1, "servers": {"x": "hunter2"}}', "is damaged"),
+        (b'{"version": 1, "servers": {"x": {"": {"access_token": "hunter2\\n"}}}}', "is damaged"),
         (b"\xff\xfe", "is damaged"),
         (b'{"version": 2}', "has format 2"),
     ],

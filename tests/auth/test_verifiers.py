@@ -2,13 +2,14 @@ import base64
 import json
 import random
 import time
+from contextlib import suppress
 
 import httpx
 import pytest
 import trio
 from joserfc import jwk, jwt
 
-from tests.auth.stubs import ISSUER, SERVER
+from tests.auth.stubs import ISSUER, SERVER, hang
 from trio_mcp import auth
 from trio_mcp.errors import AuthError, TransportError
 
@@ -115,6 +116,16 @@ async def test_keys_are_fetched_once_whatever_comes(net, verifier):
         with pytest.raises(AuthError):
             await verifier.verify(sign(header={"kid": str(n)}))
     assert len(net.sent_to(KEYS)) == 1
+
+
+async def test_cancelled_requests_cannot_flood_the_issuer(net, verifier, advance):
+    await verifier.verify(sign())
+    advance(6)
+    for _ in range(8):
+        with trio.CancelScope() as scope, suppress(AuthError):
+            net.pages[KEYS] = lambda request: scope.cancel() or hang(request)
+            await verifier.verify(sign(NEXT))
+    assert len(net.sent_to(KEYS)) == 2
 
 
 async def test_a_new_key_is_learned_and_a_withdrawn_one_stops_working(net, verifier, advance):

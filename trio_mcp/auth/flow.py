@@ -16,7 +16,7 @@ import trio
 
 from ..errors import AuthError, MCPError
 from .discovery import Challenge, Discovery, discover
-from .store import Credential, CredentialStore, FileStore, OAuthClient
+from .store import Credential, CredentialStore, FileStore, HeaderWord, OAuthClient
 from .web import TIMEOUT, Web, bare, is_confidential, origin, parse_url
 
 MAX_RENEWALS = 3  # for one request
@@ -67,8 +67,10 @@ class StoredAuth(httpx.Auth):
 
     async def save_token(self, token: str) -> None:
         """Store a plain bearer token, such as an API key, as the server's credential."""
-        if not (token.isascii() and token.isprintable() and token.split() == [token]):
-            raise ValueError("A token is one word of printable ASCII.")
+        try:
+            msgspec.convert(token, HeaderWord)
+        except msgspec.ValidationError:
+            raise ValueError("A token is one word of printable ASCII.") from None
         self._need_https()
         async with self._store.lock(self._key):
             await self._save(Credential(token))

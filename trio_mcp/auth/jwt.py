@@ -120,6 +120,8 @@ class JWTVerifier(Verifier):
     async def _update_keys(self) -> None:
         async with self._fetching:
             if time.monotonic() - self._tried >= COOLDOWN:
+                if self._keys:  # Hanging up on each request must not get round the cooldown.
+                    self._tried = time.monotonic()
                 try:
                     keys = await self._fetch_keys()
                 except MCPError as error:

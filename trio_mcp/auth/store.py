@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import platformdirs
@@ -18,6 +18,9 @@ from ..errors import AuthError
 
 VERSION = 1
 LOCK_TIMEOUT = 60
+
+# Anything else could break the header that it goes into, and be quoted in the error.
+HeaderWord = Annotated[str, msgspec.Meta(pattern=r"\A[!-~]+\Z")]
 
 
 class OAuthClient(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -48,9 +51,9 @@ class Credential(msgspec.Struct, frozen=True, omit_defaults=True):
     `scopes` are those that were asked for. Times are Unix times.
     """
 
-    access_token: str
+    access_token: HeaderWord
     issuer: str = ""
-    token_type: str = "Bearer"
+    token_type: HeaderWord = "Bearer"
     scopes: frozenset[str] = frozenset()
     expires_at: float | None = None
     refresh_at: float | None = None

@@ -5,7 +5,7 @@ import re
 import secrets
 import time
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Any
 from urllib.parse import urlencode
 
 import httpx
@@ -20,7 +20,7 @@ from joserfc.util import urlsafe_b64encode
 
 from ..errors import AuthError
 from .discovery import IssuerMetadata
-from .store import Credential, OAuthClient
+from .store import Credential, HeaderWord, OAuthClient
 from .web import Reply, Web, bare, parse_url
 
 # A token is refreshed this long before it expires, or at half its life if that is later.
@@ -42,7 +42,7 @@ class _Problem(msgspec.Struct):
 
 
 class _Token(msgspec.Struct):
-    access_token: Annotated[str, msgspec.Meta(pattern=r"\A[!-~]+\Z")]
+    access_token: HeaderWord
     token_type: str = "Bearer"
     expires_in: float | None = None
     refresh_token: str | None = None

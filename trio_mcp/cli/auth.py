@@ -28,7 +28,9 @@ def login(
     token: Annotated[
         bool, typer.Option("--token", help="Save a bearer token from a prompt or stdin.")
     ] = False,
-    scope: Annotated[list[str] | None, typer.Option(help="Ask for this scope too.")] = None,
+    scope: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Ask for this scope too.")
+    ] = None,
     client_id: Annotated[
         str | None,
         typer.Option(help="A registered client. Its secret, if any, is $TRIO_MCP_CLIENT_SECRET."),
