@@ -5,29 +5,48 @@
 
 import ast
 import sys
+import traceback
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from ..server.server import Server
+from .text import fail
 
 _OTHER_SDKS = {"mcp", "fastmcp"}
+_run = Server.run
 
 
-def serve(spec: str, args: list[str], store: Any = None, **http_options: Any) -> None:
+def run_server(server: Server, http_options: dict[str, Any], redis: str | None = None) -> None:
+    """A refused setting is an error line, in the words of the command line."""
+    try:
+        if redis:
+            from ..server.redis import RedisStore
+
+            server.store = RedisStore(redis)
+        _run(server, **http_options)
+    except (ValueError, ImportError) as error:
+        *_, (frame, _line) = traceback.walk_tb(error.__traceback__)
+        if not frame.f_globals["__name__"].startswith("trio_mcp."):
+            raise  # The file's own fault, which its author needs the traceback for.
+        fail(str(error).replace("`allow_anonymous=True`", "--allow-anonymous"))
+
+
+def serve(spec: str, args: list[str], redis: str | None = None, **http_options: Any) -> None:
     """Serve `file.py` or `file.py:name` on stdio, or on HTTP if `http_options` has a port."""
     file, _, name = (spec, "", "") if spec.endswith(".py") else spec.rpartition(":")
     path = Path(file)
+    if not (path.suffix == ".py" and path.is_file()):
+        fail(f"there is no Python file {file or spec}.")
     tree = ast.parse(path.read_bytes(), file)
     mentions = _mentions(tree)
     if http_options and "trio_mcp" not in mentions and mentions & _OTHER_SDKS:
-        sys.exit(f"Error: {file} uses another SDK. Serve it with: trio-mcp proxy {file} --port N")
-    run, served = Server.run, []
+        fail(f"{file} uses another SDK. Serve it with: trio-mcp proxy {file} --port N")
+    served = []
 
     def run_as_asked(server: Server, **own_options: Any) -> None:
         served.append(server)
-        server.store = store or server.store
-        run(server, **(own_options | http_options if http_options else {}))
+        run_server(server, own_options | http_options if http_options else {}, redis)
 
     # The file's main block may finish setting the server up, so it runs if it can be steered.
     picks_transport = bool(mentions & {"serve_http", "serve_stdio"})
@@ -61,10 +80,10 @@ def _find(module: ModuleType, file: str, name: str) -> Any:
         and any(k is Server or k.__name__ in ("FastMCP", "MCPServer") for k in type(value).__mro__)
     }
     if not servers:
-        sys.exit(f"Error: {file} has no top-level server{f' named {name}' if name else ''}.")
+        fail(f"{file} has no top-level server{f' named {name}' if name else ''}.")
     if len({id(server) for server in servers.values()}) > 1:
         choices = " or ".join(f"{file}:{key}" for key in servers)
-        sys.exit(f"Error: {file} has several servers. Choose one: {choices}")
+        fail(f"{file} has several servers. Choose one: {choices}")
     return next(iter(servers.values()))
 
 

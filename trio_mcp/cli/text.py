@@ -1,15 +1,73 @@
-"""Text from a server, made safe for a terminal."""
+"""Lines for a terminal. A server's text is made safe, and an error is one line with advice."""
 
+from __future__ import annotations
+
+import logging
 import re
+import sys
+from typing import TYPE_CHECKING, NoReturn
+
+from ..errors import AuthError, HTTPError, ProtocolError, TransportError
+
+if TYPE_CHECKING:
+    from ..client.transport import Opener
+    from ..pool.config import Entry
 
 # Control characters apart from tab and newline, and those that reorder or break a line.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNSAFE = re.compile(
+    "\r(?!\n)|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
 
 
 def safe(text: object) -> str:
     """Controls are spelled out as in JSON, so JSON text keeps its meaning."""
-    return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", str(text).replace("\r\n", "\n"))
+    return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", str(text))
 
 
 def one_line(text: object) -> str:
     return " ".join(safe(text).split())
+
+
+def note(text: str) -> None:
+    print(safe(text).rstrip(" "), file=sys.stderr, flush=True)
+
+
+def show_wire(direction: str, data: bytes) -> None:
+    note(f"{'->' if direction == 'sent' else '<-'} {data.decode(errors='replace')}")
+
+
+def fail(message: str) -> NoReturn:
+    """Leave with status 1. The line is printed last, after whatever closing still has to say."""
+    raise SystemExit(f"Error: {one_line(message)}")
+
+
+def explain(error: Exception) -> str:
+    text = str(error).rstrip(". ")
+    if isinstance(error, TransportError) and (lines := error.stderr.strip().splitlines()):
+        # A trace ends with its cause in Python, and has it in the middle in Node.
+        cause = next((line for line in reversed(lines) if "error" in line.lower()), lines[-1])
+        lead = text.partition(". Its stderr")[0]
+        return f"{lead}: {cause.strip().rstrip('.'):.500}. --wire shows all its stderr."
+    if isinstance(error, AuthError):
+        return text if "auth login" in text else f"{text}. Sign in with `trio-mcp auth login URL`."
+    if isinstance(error, HTTPError):
+        return f"{text:.300}. Check the URL: an endpoint's path is often /mcp."
+    if isinstance(error, TransportError) and not error.may_have_run:
+        return f"{text}. Check TARGET, and that the server is installed or running."
+    if isinstance(error, TransportError | ProtocolError):
+        return f"{text}. --wire shows the traffic."
+    return str(error)
+
+
+def opener(entry: Entry, shows_stderr: bool) -> Opener:
+    try:
+        return entry.opener(note if shows_stderr else None)
+    except ValueError as error:
+        fail(str(error))
+
+
+class SafeLog(logging.Handler):
+    """Prints the library's warnings."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        note(self.format(record))

@@ -16,7 +16,13 @@ if TYPE_CHECKING:
     from ..client.transport import Opener
 
 MAX_SIZE = 16 * 2**20
-_VARIABLE = re.compile(r"\$\{(?:env:)?(?P<name>[^${}:]+|input:[^${}]+)(?::-(?P<default>[^${}]*))?\}")
+_VARIABLE = re.compile(
+    r"\$\{(?:env:)?(?P<name>[^${}:]+|input:[^${}]+)(?::-(?P<default>[^${}]*))?\}"
+)
+_STRING = r'(?P<string>"(?:[^"\\\n]|\\.)*+"?)'
+_COMMENT = re.compile(rf"{_STRING}|//[^\r\n]*|/\*[\s\S]*?(?:\*/|\Z)")
+_TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*[\]}}])")
+_TABLES = ("mcpServers", "servers")
 _Scalar = str | int | float | bool
 
 
@@ -30,6 +36,7 @@ class Entry:
     cwd: str | None = None
     url: str = field(default="", repr=False)
     headers: dict[str, str] = field(default_factory=dict, repr=False)
+    exclude: list[str] = field(default_factory=list)
     problem: str | None = None
 
     def opener(self, stderr: Callable[[str], object] | None = None) -> Opener:
@@ -44,7 +51,6 @@ class Entry:
 
 
 class _Written(msgspec.Struct, rename="camel"):
-    type: str | None = None
     command: str | None = None
     args: list[_Scalar] | None = None
     env: dict[str, _Scalar | None] | None = None
@@ -52,7 +58,9 @@ class _Written(msgspec.Struct, rename="camel"):
     cwd: str | None = None
     url: str | None = None
     server_url: str | None = None
+    http_url: str | None = None
     headers: dict[str, _Scalar] | None = None
+    disabled_tools: list[str] | None = None
 
 
 def read_config(
@@ -60,12 +68,12 @@ def read_config(
 ) -> dict[str, Entry]:
     """The enabled servers. A fault in one entry is its `problem`; one in the file, `ValueError`."""
     if isinstance(config, Mapping):
-        where, folder, document = "The config", Path.cwd(), config
+        where, text, project, document = "The config", "", None, config
     else:
-        path = Path(config).expanduser()
-        where, folder, document = str(path), path.absolute().parent, _parse(path)
-    if folder.name in (".vscode", ".cursor"):
-        folder = folder.parent
+        path = Path(os.path.expanduser(config))
+        where, project = str(path), _project_of(path.absolute())
+        text, document = _read(path)
+    folder = project or Path.cwd()
     variables = {
         **os.environ,
         **{f"input:{name}": value for name, value in (inputs or {}).items()},
@@ -75,52 +83,88 @@ def read_config(
         "pathSeparator": os.sep,
         "/": os.sep,
     }
-    entries = {}
+    entries: dict[str, Entry] = {}
+    lines: dict[str, int] = {}
     for name, written in _servers(document, where).items():
         try:
-            if _is_enabled(written):
+            switches = msgspec.convert(written, _Switches, strict=False)
+            if switches.enabled is not False and not switches.disabled:
                 entries[name] = _entry(name, msgspec.convert(written, _Written), variables, folder)
         except (ValueError, OSError) as error:
-            entries[name] = Entry(name, problem=f"{where}, server {name!r}: {error}")
+            lines = lines or _lines_of_objects(text)
+            line = f", line {lines[name]}" if name in lines else ""
+            entries[name] = Entry(name, problem=f"{where}{line}, server {name!r}: {error}")
     return entries
 
 
-def _parse(path: Path) -> Any:
+class _Switches(msgspec.Struct):
+    enabled: bool | None = None
+    disabled: bool | None = None
+
+
+def _project_of(path: Path) -> Path | None:
+    """A project's own file speaks of that project, and a user's file of the current folder."""
+    if path.parent.name in (".vscode", ".cursor"):
+        project = path.parent.parent
+    elif path.name == ".mcp.json":
+        project = path.parent
+    else:
+        return None
+    return None if project == Path(os.path.expanduser("~")) else project
+
+
+def _read(path: Path) -> tuple[str, Any]:
+    """JSON with comments. JSON5 will not do: it reads "C:\\Users" as "C:Users" without a word."""
     with path.open("rb") as file:
         data = file.read(MAX_SIZE + 1)
-    if len(data) > MAX_SIZE:
-        raise ValueError(f"{path} is larger than {MAX_SIZE >> 20} MiB")
     try:
-        try:
-            return json.loads(data, object_pairs_hook=_unique)
-        except json.JSONDecodeError as error:
-            import json5
-
-            return json5.loads(error.doc, object_pairs_hook=_unique)
+        if len(data) > MAX_SIZE:
+            raise ValueError(f"it is larger than {MAX_SIZE >> 20} MiB")
+        text = data.decode(json.detect_encoding(data))
+        for extra in (_COMMENT, _TRAILING_COMMA):
+            text = extra.sub(lambda match: match["string"] or re.sub(".", " ", match[0]), text)
+        return text, json.loads(text, object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError as error:
+        raise ValueError(
+            f"{path}, line {error.lineno}, column {error.colno}: {error.msg}"
+        ) from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8") from None
     except RecursionError:
-        raise ValueError(f"{path} is nested too deeply") from None
+        raise ValueError(f"{path}: it is nested too deeply") from None
     except ValueError as error:
-        where, _, cause = str(error).partition(" ")
-        if where.startswith("<string>:"):
-            raise ValueError(f"{path}, line {where.partition(':')[2]}: {cause}") from None
         raise ValueError(f"{path}: {error}") from None
 
 
-def _unique(pairs: Any) -> dict[str, Any]:
-    return dict(pairs)
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members: dict[str, Any] = {}
+    for key, value in pairs:
+        if isinstance(members.get(key), dict):
+            raise ValueError(f"{key!r} is there twice, and one would be lost")
+        members[key] = value
+    return members
+
+
+def _lines_of_objects(text: str) -> dict[str, int]:
+    lines: dict[str, int] = {}
+    for number, line in enumerate(text.split("\n"), 1):
+        for match in re.finditer(rf"{_STRING}(?P<opens>\s*:\s*\{{)?", line):
+            if match["opens"]:
+                lines.setdefault(json.loads(match["string"]), number)
+    return lines
 
 
 def _servers(document: Any, where: str) -> dict[str, Any]:
-    if not isinstance(document, Mapping):
-        raise ValueError(f'{where} must hold an object with "mcpServers" or "servers"')
-    tables = [document[key] for key in ("mcpServers", "servers") if key in document]
+    # VS Code's settings.json has its servers under "mcp".
+    places = (document, document.get("mcp")) if isinstance(document, Mapping) else ()
+    tables = [p[key] for p in places if isinstance(p, Mapping) for key in _TABLES if key in p]
     if not tables or not all(isinstance(table, Mapping) for table in tables):
         raise ValueError(f'{where} needs "mcpServers" or "servers": an object of servers by name')
-    return {name: entry for table in tables for name, entry in table.items()}
-
-
-def _is_enabled(written: Any) -> bool:
-    return not (isinstance(written, Mapping) and written.get("disabled"))
+    try:
+        return _without_repeats([pair for table in tables for pair in table.items()])
+    except ValueError as error:
+        raise ValueError(f"{where}: {error}") from None
 
 
 def _entry(name: str, written: _Written, variables: Mapping[str, str], folder: Path) -> Entry:
@@ -133,11 +177,28 @@ def _entry(name: str, written: _Written, variables: Mapping[str, str], folder: P
     def expand(value: _Scalar) -> str:
         return _VARIABLE.sub(substitute, value) if isinstance(value, str) else json.dumps(value)
 
-    if url := written.url or written.server_url:
-        headers = {key: expand(value) for key, value in (written.headers or {}).items()}
-        return Entry(name, url=expand(url), headers=headers)
-    if not written.command:
-        raise ValueError('it needs "command" or "url"')
-    env = {key: expand(value) for key, value in (written.env or {}).items() if value is not None}
-    command = [expand(word) for word in (written.command, *(written.args or ()))]
-    return Entry(name, command, env, written.cwd and str(folder / expand(written.cwd)))
+    def path(value: str) -> str:
+        return os.path.expanduser(expand(value))
+
+    entry = Entry(name, exclude=written.disabled_tools or [])
+    if bool(url := written.url or written.server_url or written.http_url) == bool(written.command):
+        raise ValueError('it needs either "command" or "url"')
+    if url:
+        entry.url = expand(url)
+        entry.headers = {key: expand(value) for key, value in (written.headers or {}).items()}
+        if not entry.url.lower().startswith(("http://", "https://")):
+            raise ValueError('"url" must start with http:// or https://')
+        return entry
+    entry.command = [path(written.command or ""), *map(expand, written.args or ())]
+    entry.cwd = str(folder / path(written.cwd or ""))
+    env: dict[str, Any] = {}
+    if written.env_file:
+        from dotenv import dotenv_values
+
+        with open(folder / path(written.env_file), encoding="utf-8-sig") as file:
+            env |= dotenv_values(stream=file)
+    env |= {
+        key: value if value is None else expand(value) for key, value in (written.env or {}).items()
+    }
+    entry.env = {key: value for key, value in env.items() if value is not None}
+    return entry

@@ -6,6 +6,7 @@ from zlib import crc32
 from .. import types
 
 _MAX_NAME = 64
+_ALTERNATIVES = ("anyOf", "oneOf", "allOf")
 
 
 def api_name(name: str) -> str:
@@ -29,5 +30,20 @@ def _described(tool: types.Tool, schema_key: str) -> types.JSONObject:
     return {
         "name": api_name(tool.name),
         "description": tool.description or tool.title or "",
-        schema_key: {"type": "object", "properties": {}, **tool.input_schema},
+        schema_key: _plain_root(tool.input_schema),
     }
+
+
+def _plain_root(schema: types.JSONObject) -> types.JSONObject:
+    """Both APIs refuse alternatives at the root. A call is still checked by the whole schema."""
+    properties = {}
+    for keyword in _ALTERNATIVES:
+        for branch in branches if isinstance(branches := schema.get(keyword), list) else ():
+            properties.update(_properties(branch))
+    rest = {key: value for key, value in schema.items() if key not in (*_ALTERNATIVES, "not")}
+    return {**rest, "type": "object", "properties": properties | _properties(schema)}
+
+
+def _properties(schema: object) -> types.JSONObject:
+    properties = schema.get("properties") if isinstance(schema, dict) else None
+    return properties if isinstance(properties, dict) else {}

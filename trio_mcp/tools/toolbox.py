@@ -9,11 +9,12 @@ from typing import Any, Unpack
 
 import trio
 
-from .. import types
+from .. import codec, types
 from .._concurrency import call_back
 from ..errors import (
     ApprovalError,
     CapabilityError,
+    DecodeError,
     HTTPError,
     InvalidParamsError,
     MCPError,
@@ -40,6 +41,31 @@ class SourceOptions(Rules, total=False):
     rules: Mapping[str, Rules]
 
 
+class _Import:
+    """One `add_from`: what it asked for, and the tools that this gives at present."""
+
+    def __init__(self, client: Source, options: SourceOptions) -> None:
+        self.client = client
+        self.prefix = options.pop("prefix", "")
+        self.include = None if (include := options.pop("include", None)) is None else names(include)
+        self.exclude = names(options.pop("exclude", ()))
+        self.own_rules = options.pop("rules", {})
+        self.rules: Rules = options
+        self.tools: dict[str, Tool] = {}
+
+    def select(self, listed: list[types.Tool]) -> dict[str, Tool]:
+        return {
+            tool.name: RemoteTool(
+                self.client,
+                tool,
+                f"{self.prefix}_{tool.name}" if self.prefix else tool.name,
+                self.rules | self.own_rules.get(tool.name, {}),
+            )
+            for tool in listed
+            if tool.name not in self.exclude and (self.include is None or tool.name in self.include)
+        }
+
+
 class Toolbox:
     """`approve(tool, arguments)` must return `True` for a tool that needs approval to run.
 
@@ -64,7 +90,7 @@ class Toolbox:
         self.watchers: list[Callable[[], object]] = []
         self._tools: dict[str, Tool] = {}
         self._aliases: dict[str, str] = {}
-        self._sources: dict[tuple[Source, str], list[Tool]] = {}
+        self._imports: list[_Import] = []
         self.get = self._tools.get
 
     def __iter__(self) -> Iterator[Tool]:
@@ -86,35 +112,34 @@ class Toolbox:
         return tool
 
     def remove(self, name: str) -> None:
-        self._replace([self._tools[name]], [])
+        """A remote tool stays away, even if its server lists it again."""
+        self._replace([tool := self._tools[name]], [])
+        for source in self._imports:
+            source.exclude |= {own for own, other in source.tools.items() if other is tool}
 
     async def add_from(self, client: Source, **options: Unpack[SourceOptions]) -> list[Tool]:
-        """Add a server's tools, in place of those that came from it under this prefix before."""
-        prefix, own_rules = options.pop("prefix", ""), options.pop("rules", {})
-        include, exclude = options.pop("include", None), names(options.pop("exclude", ()))
-        listed = {tool.name: tool for tool in await client.list_tools(refresh=True)}
-        wanted = (listed.keys() if include is None else names(include)) - exclude
-        source = (client, prefix)
-        if source not in self._sources and (missing := wanted - listed.keys()):
+        """Add a server's tools: all of them, or none and a `ValueError` that says why."""
+        source = _Import(client, options)
+        listed = await client.list_tools(refresh=True)
+        # A misspelt name in `rules` would leave a tool without its approval.
+        if missing := {*(source.include or ()), *source.own_rules} - {t.name for t in listed}:
             raise ValueError(f"The server has no tool named {', '.join(sorted(missing))}")
-        tools: list[Tool] = [
-            RemoteTool(
-                client,
-                definition,
-                f"{prefix}_{name}" if prefix else name,
-                {**options, **own_rules.get(name, {})},  # type: ignore[typeddict-unknown-key]
-            )
-            for name, definition in listed.items()
-            if name in wanted
-        ]
-        self._replace(self._sources.get(source, []), tools)
-        self._sources[source] = tools
-        return tools
+        self._update(source, listed)
+        self._imports.append(source)
+        return list(source.tools.values())
+
+    async def refresh(self, client: Source) -> None:
+        """List a server's tools again, under the options that they were added with."""
+        listed = await client.list_tools(refresh=True)
+        for source in self._imports:
+            if source.client is client:
+                self._update(source, listed)
 
     def remove_from(self, client: Source) -> None:
         """Remove every tool that came from `client`."""
-        for source in [source for source in self._sources if source[0] is client]:
-            self._replace(self._sources.pop(source), [])
+        for source in [source for source in self._imports if source.client is client]:
+            self._imports.remove(source)
+            self._update(source, [])
 
     async def follow(
         self,
@@ -134,18 +159,19 @@ class Toolbox:
                 return
             async for _ in changes:
                 try:
-                    await self.add_from(client, **options)
+                    await self.refresh(client)
                 except (MCPError, ValueError) as error:
                     logger.warning("Keeping the tools as they were: %s", error)
 
     @property
     def instructions(self) -> str:
         """The servers' own instructions, for a system prompt."""
-        return "\n\n".join(
-            f"Tools named {prefix}_*:\n{text}" if prefix else text
-            for client, prefix in self._sources
-            if (text := client.instructions)
+        texts = (
+            f"Tools named {source.prefix}_*:\n{text}" if source.prefix else text
+            for source in self._imports
+            if (text := source.client.instructions)
         )
+        return "\n\n".join(dict.fromkeys(texts))
 
     def for_openai(self) -> list[types.JSONObject]:
         """Definitions for the Chat Completions API. `call` accepts the names that they use."""
@@ -158,27 +184,30 @@ class Toolbox:
     async def call(
         self,
         name: str,
-        arguments: Mapping[str, Any] | None = None,
+        arguments: Mapping[str, Any] | str | None = None,
         *,
         on_progress: OnProgress | None = None,
         check: bool = True,
     ) -> types.CallToolResult:
         """Validate, approve and run a call. Cancelling it cancels the tool, wherever that runs.
 
-        With `check=False`, what a model could put right (a wrong name or arguments, a tool's
-        failure) is returned as an `is_error` result instead of being raised.
+        `arguments` may be JSON text, as model APIs give it. With `check=False`, what a model
+        could put right (a wrong name or arguments, a tool's failure) is returned as an `is_error`
+        result instead of being raised.
         """
-        tool = self.get(name) or self.get(self._aliases.get(name, name))
+        tool = self.get(name)
         if type(tool) is not RemoteTool:
             await trio.lowlevel.checkpoint()
         try:
-            if tool is None:
-                raise InvalidParamsError(f"Unknown tool: {name!r:.200}")
+            tool = tool or await self._find(name)
+            if isinstance(arguments, str):
+                arguments = _read_arguments(arguments)
             ctx = NOBODY if on_progress is None else Context(on_progress)
             result = await self.run(tool, tool.prepare(arguments or {}), ctx)
         except (ToolError, InvalidParamsError) as error:
             if check:
                 raise
+            await trio.lowlevel.checkpoint()
             return getattr(error, "result", None) or failure(str(error))
         except MCPError:
             raise
@@ -189,8 +218,13 @@ class Toolbox:
             if check:
                 raise ToolError(result.text, result) from error
         if result.is_error and check:
-            raise ToolError(result.text, result)
+            raise ToolError(result.text or f"{name} failed", result)
         return result
+
+    async def _find(self, name: str) -> Tool:
+        if (tool := self.get(self._aliases.get(name, name))) is None:
+            raise InvalidParamsError(f"Unknown tool: {name!r:.200}")
+        return tool
 
     def run(
         self, tool: Tool, arguments: types.JSONObject, ctx: Context
@@ -236,10 +270,18 @@ class Toolbox:
             await trio.sleep(max(backoff, asked or 0))
         return await tool.run(arguments, ctx)
 
+    def _update(self, source: _Import, listed: list[types.Tool]) -> None:
+        tools = source.select(listed)
+        self._replace(list(source.tools.values()), list(tools.values()))
+        source.tools = tools
+
     def _replace(self, old: list[Tool], new: list[Tool]) -> None:
         """All or nothing. A tool that stays keeps its place in the order."""
         leaving = {tool.name: tool for tool in old if self.get(tool.name) is tool}
-        if clashes := [t.name for t in new if t.name in self._tools and t.name not in leaving]:
+        aliases = {exports.api_name(tool.name): tool.name for tool in new}
+        clashes = [tool.name for tool in new if aliases[exports.api_name(tool.name)] != tool.name]
+        clashes += [n for a in aliases if (n := self._aliases.get(a)) and n not in leaving]
+        if clashes:
             raise ValueError(
                 f"There is already a tool named {', '.join(map(repr, clashes[:5]))}: "
                 "pass `prefix=` to add_from, or `name=` for a function"
@@ -247,9 +289,15 @@ class Toolbox:
         changed = [t.definition for t in leaving.values()] != [t.definition for t in new]
         for name in leaving.keys() - {tool.name for tool in new}:
             del self._tools[name], self._aliases[exports.api_name(name)]
-        for tool in new:
-            self._tools[tool.name] = tool
-            self._aliases[exports.api_name(tool.name)] = tool.name
+        self._tools.update((tool.name, tool) for tool in new)
+        self._aliases.update(aliases)
         if changed:
             for watcher in self.watchers:
                 watcher()
+
+
+def _read_arguments(text: str) -> types.JSONObject:
+    try:
+        return codec.parse(text.strip().encode(errors="replace") or None, types.JSONObject)
+    except DecodeError as error:
+        raise InvalidParamsError(f"The arguments are not a JSON object: {error}") from None

@@ -1,0 +1,158 @@
+"""The servers of a pool, published as one."""
+
+import logging
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from functools import partial
+from typing import Any
+
+import trio
+from msgspec.structs import replace
+
+from .. import types
+from .._concurrency import open_nursery
+from .._protocol.changes import Change
+from .._version import __version__
+from ..client.listing import LISTINGS
+from ..errors import CapabilityError, InvalidParamsError, MCPError
+from ..server import methods
+from ..server.context import RequestContext
+from ..server.server import Server
+from .front import Front, passed_on
+from .member import Member
+from .pool import Pool
+
+logger = logging.getLogger("trio_mcp")
+# Seconds for which one slow server may hold up a list that is gathered from all.
+_LISTING_TIME = 5.0
+
+
+class Gateway(Front):
+    """Tools and prompts get their server's prefix. Resources keep their URIs."""
+
+    _pool: Pool
+
+    def __init__(
+        self, open_pool: Callable[[], AbstractAsyncContextManager[Pool]], **options: Any
+    ) -> None:
+        super().__init__("trio-mcp gateway", version=__version__, lifespan=self._open, **options)
+        self._open_pool = open_pool
+        #: By kind and server, what that server last listed.
+        self._listed: dict[str, dict[Member, list[Any]]] = {kind: {} for kind in LISTINGS}
+        self.methods |= methods.BY_CAPABILITY["tools"]
+        for kind in ("prompts", "resources", "resource_templates"):
+            self.methods[LISTINGS[kind].method] = partial(self._list, kind)
+        for method in ("prompts/get", "resources/read", "completion/complete"):
+            self.methods[method] = self._forward
+
+    @asynccontextmanager
+    async def _open(self, _: Server) -> AsyncIterator[None]:
+        async with self._open_pool() as self._pool, open_nursery() as nursery:
+            self.tools = self._pool.toolbox
+            self.tools.watchers.append(partial(self.list_changed, "tools"))
+            nursery.start_soon(self._follow, nursery)
+            self._describe()
+            yield
+            nursery.cancel_scope.cancel()
+
+    def _describe(self) -> None:
+        self.instructions = self.tools.instructions or None
+
+    async def _follow(self, nursery: trio.Nursery) -> None:
+        followed: set[str] = set()
+        async for event in self._pool.events():
+            if event.kind in ("connected", "disconnected"):
+                self._describe()
+                self.list_changed("prompts")
+                self.list_changed("resources")
+            if event.kind == "failed":
+                followed.discard(event.server)
+            elif event.kind == "connected" and event.server not in followed:
+                followed.add(event.server)
+                follow = self._pool._members[event.server].follow_lists
+                nursery.start_soon(follow, nursery, ("prompts", "resources"), self._changed)
+
+    def _changed(self, change: Change) -> None:
+        self._publish(change.kind, None)
+
+    async def _gather(self, kind: str) -> dict[str, list[Any]]:
+        """By server. One that is slow or fails is left with what it listed before."""
+        listed, members = self._listed[kind], self._pool._members
+
+        async def ask(name: str, member: Member) -> None:
+            try:
+                with suppress(CapabilityError):
+                    listed[member] = await getattr(member.client, f"list_{kind}")()
+            except MCPError as error:
+                logger.warning("Server %r did not list its %s: %r", name, kind, str(error))
+
+        with trio.move_on_after(_LISTING_TIME):
+            async with open_nursery() as nursery:
+                for name, member in members.items():
+                    if member.state == "connected":
+                        nursery.start_soon(ask, name, member)
+        return {name: listed.get(m, []) for name, m in members.items() if m.state != "failed"}
+
+    async def _list(self, kind: str, ctx: RequestContext) -> Any:
+        entries = [
+            replace(entry, name=self._pool._prefix(server) + entry.name)
+            if kind == "prompts"
+            else entry
+            for server, entries in (await self._gather(kind)).items()
+            for entry in entries
+        ]
+        return LISTINGS[kind].result(entries)
+
+    async def owner(self, ctx: RequestContext, uri: str) -> Member:
+        """The first server that lists `uri`, or else the one whose URIs begin most like it."""
+        is_known = any(r.uri == uri for rs in self._listed["resources"].values() for r in rs)
+        async with open_nursery() as nursery:
+            for kind in () if is_known else ("resources", "resource_templates"):
+                nursery.start_soon(self._gather, kind)
+        best, owner = 0.0, None
+        for member in self._pool._members.values():
+            fixed = [entry.uri for entry in self._listed["resources"].get(member, ())]
+            templates = self._listed["resource_templates"].get(member, ())
+            starts = [template.uri_template.partition("{")[0] for template in templates]
+            starts += [f"{other.partition(':')[0]}:" for other in fixed]
+            fit = max((len(start) + 1 for start in starts if uri.startswith(start)), default=0)
+            if (fit := len(uri) + 2 if uri in fixed else fit) > best:
+                best, owner = fit, member
+        if owner is None:
+            raise ctx.revision.not_found(uri)
+        await owner.ready()
+        return owner
+
+    def _forward(self, ctx: RequestContext) -> Any:
+        body = partial(self._request, ctx, ctx.params)
+        return (
+            body() if ctx.method == "completion/complete" else methods._run(ctx, body, True, False)
+        )
+
+    async def _request(self, ctx: RequestContext, params: types.JSONObject) -> types.JSONObject:
+        for key in ("_meta", "inputResponses"):
+            params.pop(key, None)
+        subject = params.get("ref") if ctx.method == "completion/complete" else params
+        try:
+            if isinstance(subject, dict) and isinstance(subject.get("uri"), str):
+                member = await self.owner(ctx, subject["uri"])
+            elif isinstance(subject, dict) and isinstance(subject.get("name"), str):
+                member, subject["name"] = await self._prompt(subject["name"])
+            else:
+                raise InvalidParamsError("Invalid params: they name no prompt or resource")
+            result = await (await member.ready()).request(ctx.method, params, forward_to=ctx)
+        except MCPError as error:
+            if isinstance(error, CapabilityError) and ctx.method == "completion/complete":
+                return {"completion": {"values": []}}
+            raise passed_on(error, ctx) from None
+        return result | {"_meta": {**(result.get("_meta") or {}), **self.result_meta}}
+
+    async def _prompt(self, name: str) -> tuple[Member, str]:
+        for is_fresh in (False, True):
+            if is_fresh:
+                await self._gather("prompts")
+            for server, member in self._pool._members.items():
+                for prompt in self._listed["prompts"].get(member, ()):
+                    if self._pool._prefix(server) + prompt.name == name:
+                        return member, prompt.name
+        raise InvalidParamsError(f"Unknown prompt: {name!r:.200}")

@@ -1,0 +1,229 @@
+"""One server, published again on another transport or in another era.
+
+When both sides speak the same revision, results pass as the bytes that they came in, and so do
+input rounds and tasks. Otherwise the proxy sees each call through, and the edges translate.
+"""
+
+import logging
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from functools import partial
+from typing import Any, Literal, Unpack
+
+import msgspec
+import trio
+
+from .. import codec, types
+from .._concurrency import open_nursery
+from .._protocol import revisions
+from .._protocol.revisions import CANCEL_SUSPENDED, SERVER_INFO, TASKS
+from ..client import rounds
+from ..client.client import Client
+from ..client.exchange import parse_result
+from ..client.options import Options, checked
+from ..client.transport import Opener
+from ..errors import DecodeError, MCPError, RemoteError
+from ..server import methods
+from ..server.context import RequestContext
+from ..server.server import Server
+from ..server.session import read_params
+from .front import Front, passed_on
+from .member import Member
+from .relay import Audience, Relay, connect_for
+
+logger = logging.getLogger("trio_mcp")
+_HANDSHAKES = ("initialize", "server/discover")
+_OURS = {*_HANDSHAKES, "ping", "logging/setLevel", "subscriptions/listen"}
+_OURS |= {"resources/subscribe", "resources/unsubscribe"}
+_OF_THE_HOP = (
+    revisions.PROTOCOL_VERSION,
+    revisions.CLIENT_INFO,
+    revisions.CLIENT_CAPABILITIES,
+    revisions.LOG_LEVEL,
+)
+EVERY_QUESTION = types.ClientCapabilities(
+    types.ListCapability(list_changed=True),
+    types.SamplingCapability(context={}, tools={}),
+    types.ElicitationCapability(form={}, url={}),
+)
+# Seconds to wait for an exclusive client's first request before connecting without it.
+_FIRST_REQUEST = 1.0
+
+
+class Proxy(Front):
+    """A `Server` that passes everything on to `target`, which it keeps running.
+
+    An `exclusive` proxy has one client, as on stdio. A legacy server is then told that client's
+    capabilities, and can ask it at any time.
+    """
+
+    def __init__(self, target: Opener, *, exclusive: bool, **options: Unpack[Options]) -> None:
+        super().__init__("trio-mcp proxy", lifespan=self._connected)
+        self._target, self._tap = target, options.get("on_wire")
+        self._options: Options = {
+            "capabilities": EVERY_QUESTION,
+            **checked(options),
+            "on_wire": self._see,
+        }
+        self._audience = Audience(exclusive)
+        self._member = Member(self._connect, self._prepare, self._report)
+        self._asked = trio.Event()
+        #: The server's side of the handshake as it was sent, with any fields that we do not know.
+        self._greeting: types.JSONObject = {}
+        self.dispatch = self._dispatch
+
+    @property
+    def capabilities(self) -> types.ServerCapabilities:
+        return self._member.client.capabilities
+
+    async def owner(self, ctx: RequestContext, uri: str) -> Member:
+        return self._member
+
+    def notified(self, notification: codec.Notification) -> None:
+        method, params = notification.method, notification.params
+        if method == "notifications/initialized":
+            return self._audience.initialized.set()
+        if self._member.state != "connected" or method == "notifications/progress":
+            return
+        link = self._member.client._link
+        if method == "notifications/cancelled":
+            # Its id means nothing upstream, or something else.
+            meta = codec.parse(params, types.NotificationParams).meta or {}
+            if CANCEL_SUSPENDED not in meta:
+                return
+            params = {"requestId": next(link.ids), "_meta": meta}
+        elif method == "notifications/roots/list_changed" and link.greeting.revision.modern:
+            return
+        link.transport.post(codec.Notification(method, params))
+
+    @asynccontextmanager
+    async def _connected(self, _: Server) -> AsyncIterator[None]:
+        """A server that cannot be reached at first ends the proxy. Later it is restarted."""
+        started = trio.Event()
+
+        async def start() -> None:
+            with trio.move_on_after(_FIRST_REQUEST if self._audience.exclusive else 0):
+                await self._asked.wait()
+            nursery.start_soon(self._member.run)
+            await self._member.started()
+            if self._member.state != "connected":
+                raise self._member.error
+            started.set()
+
+        async with open_nursery() as nursery:
+            nursery.start_soon(start)
+            if not self._audience.exclusive:
+                await started.wait()
+            yield
+            if not self._asked.is_set():  # It was tried by hand, so say whether it would work.
+                self._asked.set()
+                await started.wait()
+            nursery.cancel_scope.cancel()
+
+    def _connect(self) -> AbstractAsyncContextManager[Client]:
+        return connect_for(self._audience, self._target, self._options)
+
+    async def _prepare(self, nursery: trio.Nursery) -> None:
+        if (info := self._member.client.server_info) is not None:
+            self.result_meta = {SERVER_INFO: msgspec.Raw(codec.encode(info))}
+        kinds: list[Any] = ["tools", "prompts", "resources"]
+        await self._member.follow_lists(nursery, kinds, lambda c: self._publish(c.kind, None))
+        for kind in kinds if self._member.has_connected else ():
+            self._publish(kind, None)
+
+    def _report(self, kind: str, reason: str) -> None:
+        if kind not in ("connected", "warning") and self._member.has_connected:
+            logger.warning("The server behind the proxy, %s: %r", kind, reason)
+
+    def _see(self, direction: Literal["sent", "received"], data: bytes) -> None:
+        if self._tap is not None:
+            self._tap(direction, data)
+        if self._member.state != "connected" and direction == "received":
+            with suppress(DecodeError):
+                result = codec.parse(data, types.JSONObject).get("result")
+                if isinstance(result, dict) and isinstance(result.get("capabilities"), dict):
+                    self._greeting = result
+
+    async def _dispatch(self, ctx: RequestContext) -> Any:
+        member = self._member
+        try:
+            if member.state != "connected":
+                await self._wake(ctx)
+            if ctx.method in _OURS:
+                return await (self._greet if ctx.method in _HANDSHAKES else methods.route)(ctx)
+            is_bridged = ctx.revision.modern and not member.client._link.greeting.revision.modern
+            if is_bridged and ctx.method in revisions.ASKING:
+                declared = ctx.client_capabilities
+                may_ask = bool(declared.elicitation or declared.sampling or declared.roots)
+                return await methods._run(ctx, partial(self._forward, ctx), may_ask, False)
+            return await self._forward(ctx)
+        except MCPError as error:
+            raise passed_on(error, ctx) from None
+
+    def _wake(self, ctx: RequestContext) -> Awaitable[Client]:
+        if ctx.method == "initialize" and not self._asked.is_set():
+            hello = read_params(ctx.exchange.request, types.InitializeRequestParams)
+            if self._audience.exclusive:
+                self._options |= {"capabilities": hello.capabilities, "info": hello.client_info}
+                self._audience.home = ctx
+        self._asked.set()
+        self._member.restart()
+        return self._member.ready()
+
+    async def _greet(self, ctx: RequestContext) -> types.JSONObject:
+        self._asked.set()
+        client, theirs = self._member.client, self._greeting
+        self.instructions = client.instructions
+        ours = codec.parse(codec.encode(await methods.route(ctx)), types.JSONObject)
+        offered = dict(theirs.get("capabilities") or {})
+        meta = dict(theirs.get("_meta") or {})
+        info = theirs.get("serverInfo") or meta.pop(SERVER_INFO, None) or self.info
+        if ctx.method == "initialize":
+            ctx.revision = ctx.session.revision or ctx.revision
+            self._audience.sessions.add(ctx.session)
+            self._audience.home = ctx if self._audience.exclusive else None
+            ours["serverInfo"] = info
+        else:
+            meta[SERVER_INFO] = info
+        if ctx.revision is not client._link.greeting.revision:
+            # Tasks are not the same thing in any two revisions.
+            offered.pop("tasks", None)
+            _edit(offered, "extensions", TASKS, keep=False)
+            _edit(offered, "experimental", CANCEL_SUSPENDED, keep=ctx.revision.modern)
+        known = ("protocolVersion", "supportedVersions", "serverInfo", "_meta")
+        unknown = {key: value for key, value in theirs.items() if key not in known}
+        return unknown | ours | {"capabilities": offered} | ({"_meta": meta} if meta else {})
+
+    async def _forward(self, ctx: RequestContext) -> Any:
+        client, method, params = self._member.client, ctx.method, ctx.params
+        link, relays = client._link, self._audience.relays
+        revision = link.greeting.revision
+        if ctx.revision.modern and not revision.modern:
+            params.pop("inputResponses", None)
+            for key in _OF_THE_HOP:
+                params["_meta"].pop(key, None)
+        relays[ctx] = relay = Relay(ctx)
+        try:
+            try:
+                result: Any = await link.request(method, params, relay)
+            except RemoteError as error:
+                if method != "tools/call":
+                    raise
+                result = await client._relist_and_retry(error, params, relay)
+            if revision is not ctx.revision:
+                parse = partial(parse_result, kind=types.JSONObject, method=method)
+                result = (await rounds.settle(link, method, params, relay, result, parse))[0]
+            # This request may be carrying the question of another.
+            while relay.questions and len(relays) > 1:
+                await next(iter(relay.questions.values())).wait()
+            return result
+        finally:
+            del relays[ctx]
+            for scope in relay.questions:
+                scope.cancel()
+
+
+def _edit(capabilities: types.JSONObject, group: str, name: str, *, keep: bool) -> None:
+    members = {k: v for k, v in (capabilities.pop(group, None) or {}).items() if k != name}
+    if members := members | ({name: {}} if keep else {}):
+        capabilities[group] = members

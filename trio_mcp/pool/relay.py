@@ -1,0 +1,171 @@
+"""A proxy's client side: requests go on as they came, and what comes back finds its client.
+
+On a shared wire, logs, notifications and a legacy server's questions name no request. They are
+passed on only where they cannot reach the wrong client.
+"""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any, get_args
+from weakref import WeakSet
+
+import trio
+from msgspec import Raw
+from msgspec.structs import replace
+
+from .. import codec, types
+from .._concurrency import open_nursery
+from .._protocol import revisions
+from .._protocol.changes import Change
+from .._protocol.revisions import Revision
+from ..client.answers import Answers
+from ..client.client import Client
+from ..client.connection import Connection
+from ..client.exchange import Caller
+from ..client.link import Link
+from ..client.options import Options
+from ..client.transport import Opener
+from ..errors import INTERNAL_ERROR, DecodeError, RPCError
+from ..server.context import RequestContext
+from ..server.session import Session
+
+_SEVERITY = {level: n for n, level in enumerate(get_args(types.LoggingLevel))}
+
+
+class Relay(Caller):
+    """One request on its way through."""
+
+    def __init__(self, ctx: RequestContext) -> None:
+        super().__init__(None, ctx)
+        self.ctx = ctx
+        #: The server's questions that are open at the client, each with its end.
+        self.questions: dict[trio.CancelScope, trio.Event] = {}
+
+    async def receive(self, connection: Connection, notification: codec.Notification) -> None:
+        with suppress(DecodeError):
+            await self.tell(notification.method, codec.parse(notification.params, types.JSONObject))
+
+    async def tell(self, method: str, params: types.JSONObject) -> None:
+        if method == "notifications/progress":
+            if (token := self.ctx.fields.progress_token) is not None:
+                await self.ctx.notify(method, params | {"progressToken": token})
+        elif _is_wanted(method, params, self.ctx.log_level):
+            await self.ctx.notify(method, params)
+
+
+class _Notice(Change, frozen=True):
+    """Any notification, in the form in which a legacy session queues its changes."""
+
+    name: str = ""
+    params: bytes = b"{}"
+    number: int = 0
+
+    def notification(self, subscription_id: types.RequestId | None) -> codec.Notification:
+        return codec.Notification(self.name, Raw(self.params))
+
+
+class Audience:
+    """The clients of a proxy. An `exclusive` one has only the process that started it."""
+
+    def __init__(self, exclusive: bool) -> None:
+        self.exclusive = exclusive
+        self.relays: dict[RequestContext, Relay] = {}
+        self.sessions: WeakSet[Session] = WeakSet()
+        #: The handshake of an exclusive legacy client, which can be asked at any time.
+        self.home: RequestContext | None = None
+        self.initialized = trio.Event()
+        self._notices = 0
+
+    def candidates(self) -> list[Relay]:
+        """The requests in flight, newest first, if they are known to be of one client."""
+        senders = {ctx if ctx.revision.modern else ctx.session for ctx in self.relays}
+        return list(reversed(self.relays.values())) if self.exclusive or len(senders) == 1 else []
+
+    async def tell(self, method: str, params: types.JSONObject) -> None:
+        if relays := self.candidates():
+            await relays[0].tell(method, params)
+        elif not self.relays:
+            self._notices += 1
+            notice = _Notice("tools", None, method, codec.encode(params), self._notices)
+            for session in self.sessions:
+                if not session.closed and _is_wanted(method, params, session.log_level):
+                    session.listener.put(notice)
+
+    async def log(self, params: types.LoggingMessageNotificationParams) -> None:
+        await self.tell("notifications/message", codec.parse(codec.encode(params)))
+
+
+def _is_wanted(method: str, params: types.JSONObject, level: types.LoggingLevel | None) -> bool:
+    if method != "notifications/message":
+        return True
+    return level is not None and _SEVERITY.get(str(params.get("level")), 0) >= _SEVERITY[level]
+
+
+class _Answers(Answers):
+    def __init__(self, link: Link, audience: Audience) -> None:
+        super().__init__(link.options)
+        self._link, self._audience = link, audience
+
+    async def to_request(self, request: codec.Request, forward_to: Any) -> Any:
+        audience = self._audience
+        if audience.home is not None:
+            await audience.initialized.wait()
+            return await self._ask(request, audience.home)
+        able = (r for r in audience.candidates() if r.ctx.asker or not r.ctx.revision.modern)
+        if relay := audience.relays.get(forward_to) or next(able, None):
+            with trio.CancelScope() as scope:
+                relay.questions[scope] = ended = trio.Event()
+                try:
+                    return await self._ask(request, relay.ctx)
+                finally:
+                    del relay.questions[scope]
+                    ended.set()
+        raise RPCError(INTERNAL_ERROR, "The proxy cannot tell which of its clients to ask")
+
+    async def _ask(self, request: codec.Request, ctx: RequestContext) -> Any:
+        is_known = request.method in ("elicitation/create", "sampling/createMessage", "roots/list")
+        is_alike = ctx.revision is self._link.connection.revision
+        try:
+            if ctx.revision.modern or (is_known and not is_alike):
+                return await super().to_request(request, ctx)
+            response = await ctx.exchange.ask(request.method, request.params)
+        except RPCError as error:
+            raise RPCError(error.code, error.message, error.data) from None
+        if isinstance(response, codec.ErrorResponse):
+            raise RPCError(response.error.code, response.error.message, response.error.data)
+        return response.result
+
+
+class _Link(Link):
+    def meta_for(self, revision: Revision, caller: Caller | None) -> types.JSONObject:
+        """A request speaks for the client that sent it, not for the proxy."""
+        if not isinstance(caller, Relay):
+            return super().meta_for(revision, caller)
+        ctx = caller.ctx
+        meta: types.JSONObject = {revisions.PROTOCOL_VERSION: revision.version}
+        if not ctx.revision.modern:
+            # We see a task through on the client's behalf.
+            declared = ctx.client_capabilities
+            extensions = {**(declared.extensions or {}), revisions.TASKS: {}}
+            meta[revisions.CLIENT_CAPABILITIES] = replace(declared, extensions=extensions)
+            meta[revisions.CLIENT_INFO] = ctx.client_info or self.info
+            meta[revisions.LOG_LEVEL] = ctx.log_level or "info"
+        return meta
+
+
+@asynccontextmanager
+async def connect_for(
+    audience: Audience, target: Opener, options: Options
+) -> AsyncIterator[Client]:
+    """Like `connect`, for a client that speaks on behalf of others."""
+    listening: Options = {"on_log": audience.log, "on_notification": audience.tell}
+    async with open_nursery() as nursery:
+        link = _Link(target, nursery, {**options, **listening, "log_level": "debug"})
+        link.answers = _Answers(link, audience)
+        try:
+            link.renew("Connecting", reopen=True)
+            await link.ready()
+            yield Client(link)
+        finally:
+            link.close()
+            nursery.cancel_scope.cancel()
