@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from .errors import ToolError as ToolError
     from .errors import TransportError as TransportError
     from .pool import Pool as Pool
+    from .pool import PoolEvent as PoolEvent
     from .pool import open_pool as open_pool
     from .server.http import asgi_app as asgi_app
     from .server.http import serve_http as serve_http
@@ -62,7 +63,7 @@ _EXPORTS = {
     "client.targets": "Stdio",
     "errors": "ApprovalError AuthError CapabilityError DecodeError EncodeError HTTPError "
     "InvalidParamsError MCPError ProtocolError RPCError RemoteError ToolError TransportError",
-    "pool": "Pool open_pool",
+    "pool": "Pool PoolEvent open_pool",
     "server.http": "asgi_app serve_http",
     "server.limits": "Limits",
     "server.rate_limit": "RateLimit",
