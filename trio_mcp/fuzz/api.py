@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Literal
+from urllib.parse import urlsplit
 
 from .._concurrency import open_nursery
 from .case import MODERN, Case
@@ -31,6 +32,8 @@ async def _launch(
         target = Target(url=target) if is_url else Target(shlex.split(target))
     elif not isinstance(target, Target):
         target = Target(list(target))
+    if (target.url and not urlsplit(target.url).hostname) or not (target.url or target.command):
+        raise CannotRun(f"{str(target)!r} is neither a URL nor a command.")
     if not (target.is_local or allow_remote):
         raise CannotRun(
             f"{target} is not on this machine. If it is yours to test, pass --allow-remote."
@@ -78,9 +81,16 @@ async def fuzz(
         fail_fast=fail_fast,
         save_to=Path(save_to) if save_to else None,
     )
-    async with _launch(target, allow_remote, invariants) as launcher:
-        run = Run(launcher, options, on_progress)
-        await run.go()
+    run = None
+    try:
+        async with _launch(target, allow_remote, invariants) as launcher:
+            run = Run(launcher, options, on_progress)
+            await run.go()
+    except KeyboardInterrupt:
+        if run:  # `on_progress` gets what was found so far.
+            run.note("The run was interrupted.")
+            run.finish()
+        raise
     return run.finish()
 
 
@@ -102,8 +112,9 @@ async def replay(
         raise CannotRun(f"{file} holds no finding that this version knows.")
     if saved.check == "invariant" and not invariants:
         raise CannotRun("This finding is about an invariant. Pass it to trio_mcp.fuzz.replay().")
-    if target is None and MASK in " ".join((*saved.command, saved.url)):
-        raise CannotRun(f"The target in {file} had a credential, which was masked. Pass --target.")
+    if target is None and (saved.settings or MASK in " ".join((*saved.command, saved.url))):
+        needs = ", ".join(map(printable, saved.settings)) or "a credential"
+        raise CannotRun(f"The server in {file} needs {needs}, which is not saved. Pass --target.")
     wanted = Violation(saved.check, saved.cause, "", doubtful=True)
     seen: list[Suspect] = []
 
@@ -113,7 +124,7 @@ async def replay(
                 seen.append(Suspect(catalog, violation, outcome, history, len(history)))
 
     async with _launch(
-        target or Target(saved.command, saved.url), allow_remote, invariants
+        target or Target(saved.command, saved.url, cwd=saved.cwd), allow_remote, invariants
     ) as launcher:
         try:
             catalog = await discover(launcher, saved.revision == MODERN, timeout, observe)

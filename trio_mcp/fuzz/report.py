@@ -41,6 +41,9 @@ class Reproducer(msgspec.Struct, kw_only=True):
     revision: str
     command: list[str]
     url: str
+    cwd: str | None = None
+    # The names of the headers and variables that it was given. Their values are not saved.
+    settings: list[str] = []
     tools: list[str]
     cases: list[Case]
 
@@ -233,6 +236,8 @@ def save(suspect: Suspect, target: Target, path: Path) -> None:
         revision=catalog.revision,
         command=[target.mask(word) for word in target.command],
         url=target.mask(target.url),
+        cwd=target.cwd,
+        settings=[*target.headers, *target.env],
         tools=[name for name in catalog.tools if name not in catalog.skipped],
         cases=suspect.cases,
     )

@@ -249,8 +249,11 @@ class Run:
                 if _rank(twin) <= _rank(finding):
                     continue
             if folder and finding.severity == "failure":
-                save(suspect, target, path := folder / f"{finding.id}.json")
-                finding.file = str(path)
+                try:
+                    save(suspect, target, path := folder / f"{finding.id}.json")
+                    finding.file = str(path)
+                except OSError as error:
+                    self.note(f"A finding could not be saved: {error}")
             findings[finding.id] = finding
         report, tally = self.report, self.launcher.tally
         report.findings = sorted(findings.values(), key=_rank)

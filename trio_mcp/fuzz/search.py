@@ -14,12 +14,12 @@ from .generate import UnusableSchema
 from .session import Launcher, Outcome, Session
 from .subjects import Subject, find_subjects
 from .target import CannotRun
-from .values import Dice
+from .values import Dice, pools
 
 # Seconds of silence that make a suspect. Only the full timeout, later, makes a finding.
 PATIENCE = 1.0
 BRIEF = 0.005
-_PREPARE_TIMEOUT = 3
+_PREPARE_TIMEOUT = 10
 
 # Called with each outcome, and the cases that the connection has seen up to it.
 Observer = Callable[[Catalog, list[Case], Outcome], None]
@@ -104,6 +104,7 @@ class Search:
     async def prepare(self, known: list[Subject]) -> list[str]:
         """Set up the sources. Returns a note for each schema that cannot be used."""
         notes, found = [], find_subjects(self.catalog, known)
+        await trio.to_thread.run_sync(pools, self.seed)
         for subject in found:
             reason = "it takes too long to work out"
             try:

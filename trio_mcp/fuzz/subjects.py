@@ -148,7 +148,9 @@ class Subject:
                     self._learn(arguments, calls.get(request["id"]), dice)
 
     def _draw(self, plans: list[Iterator[Any]], dice: Dice) -> Any:
-        arguments = next(dice.pick(plans[:1] + plans), ABSENT) if dice.random() < 0.6 else ABSENT
+        arguments = (
+            next(dice.pick(plans[:1] * 4 + plans), ABSENT) if dice.random() < 0.8 else ABSENT
+        )
         for _ in range(30):
             if arguments is not ABSENT and self.admits(arguments):
                 return arguments

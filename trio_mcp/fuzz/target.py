@@ -4,6 +4,7 @@ import ipaddress
 import re
 import shlex
 from dataclasses import dataclass, field
+from itertools import pairwise
 from urllib.parse import parse_qsl, urlsplit
 
 from ..errors import MCPError
@@ -46,7 +47,8 @@ class Target:
 
     def _secrets(self) -> list[str]:
         parts = urlsplit(self.url)
-        named = [*parse_qsl(parts.query), *zip(self.command, self.command[1:], strict=False)]
+        named = [*parse_qsl(parts.query), *pairwise(self.command)]
+        named += [word.partition("=")[::2] for word in self.command]
         found = [value for name, value in named if re.fullmatch(_SECRET_NAME, name, re.IGNORECASE)]
         found += [value.rpartition(" ")[2] for value in self.headers.values()]
         found += [v for name, v in self.env.items() if not re.search("PATH|HOME|DIR", name)]

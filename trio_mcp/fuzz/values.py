@@ -106,8 +106,13 @@ def draw(strategy: st.SearchStrategy[Any], seed: int, count: int) -> list[Any]:
 @cache
 def pools(seed: int) -> tuple[list[str], list[float]]:
     floats = st.floats(allow_nan=False, allow_infinity=False)
-    pairs = draw(st.tuples(st.text(), floats), seed, 100)
-    return [text for text, _ in pairs if harmless(text)], [number for _, number in pairs]
+    # `st.text` would first build Unicode tables, which takes seconds on a new machine.
+    points = st.lists(
+        st.integers(0, 0x17F) | st.integers(0, 0xD7FF) | st.integers(0xE000, 0x10FFFF)
+    )
+    pairs = draw(st.tuples(points, floats), seed, 100)
+    texts = ("".join(map(chr, numbers)) for numbers, _ in pairs)
+    return [text for text in texts if harmless(text)], [number for _, number in pairs]
 
 
 class Dice(Random):
