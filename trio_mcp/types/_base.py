@@ -20,6 +20,7 @@ __all__ = [
     "RequestId",
     "RequestParams",
     "Result",
+    "ResultType",
     "Role",
     "TaskMetadata",
 ]
@@ -27,7 +28,7 @@ __all__ = [
 JSONObject = dict[str, Any]
 RequestId = int | str
 ProgressToken = int | str
-Cursor = str
+Cursor = ResultType = str
 Role = Literal["user", "assistant"]
 LoggingLevel = Literal[
     "debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"

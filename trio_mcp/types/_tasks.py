@@ -7,10 +7,7 @@ from msgspec import UNSET, UnsetType
 from ._base import Error, JSONObject, PaginatedResult, Result, WithMeta
 from ._client import (
     CreateMessageRequestParams,
-    CreateMessageResult,
     ElicitRequestParams,
-    ElicitResult,
-    ListRootsResult,
 )
 from ._message import TypedRequest
 
@@ -51,9 +48,10 @@ class ListRootsRequest(TypedRequest, tag="roots/list"):
 
 
 InputRequest = ElicitRequest | CreateMessageRequest | ListRootsRequest
-InputResponse = ElicitResult | CreateMessageResult | ListRootsResult
 InputRequests = dict[str, InputRequest]
-InputResponses = dict[str, JSONObject]
+# Only the question says which type its answer has.
+InputResponse = JSONObject
+InputResponses = dict[str, InputResponse]
 
 
 class InputRequiredResult(Result):
