@@ -1,4 +1,4 @@
-"""One worker: `worker.py PORT REDIS_URL JOURNAL [WORKERS]`. Its journal shows what ran, and where."""
+"""One worker: `worker.py PORT REDIS_URL JOURNAL [WORKERS]`. Its journal shows what ran."""
 
 import os
 import sys

@@ -69,7 +69,7 @@ class Reruns:
             is_intact = (
                 sealed == state.prefix + urlsafe_b64encode(urlsafe_b64decode(token)).decode()
             )
-        except InvalidToken:
+        except (InvalidToken, ValueError):
             raise InvalidParamsError(
                 "The requestState was altered, or sealed by a server with other `state_keys`"
             ) from None

@@ -1,5 +1,6 @@
 """Several worker processes on one listening socket."""
 
+import math
 import os
 import signal
 import sys
@@ -35,7 +36,7 @@ def supervise(server: Server, workers: int, port: int | None, options: dict[str,
         raise ValueError("Windows cannot fork workers: run one server for each port instead")
     host, anonymous = options.get("host", "127.0.0.1"), options.get("allow_anonymous", False)
     with listen(server, host, port, anonymous) as listener:
-        _keep_running(server, workers, port, options | {"listener": listener})
+        _keep_running(server, workers, port, options | {"sock": listener})
 
 
 if sys.platform != "win32":
@@ -65,11 +66,18 @@ if sys.platform != "win32":
                         is_early = time.monotonic() - started.pop(pid) < _STARTED_AFTER
                         false_starts = false_starts + 1 if is_early else 0
                         print(f"Worker {pid} ended; starting another", file=sys.stderr)
+                # While one works, keep trying: what the others lack may only be away for a time.
+                if (
+                    false_starts
+                    and time.monotonic() - min(started.values(), default=math.inf) > _STARTED_AFTER
+                ):
+                    false_starts = 0
+                    time.sleep(1)
             raise SystemExit("The workers keep failing as they start")
         finally:
             os.close(held)
             os.close(lifeline)
-            options["listener"].close()
+            options["sock"].close()
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             for pid in started:
                 with suppress(ChildProcessError):

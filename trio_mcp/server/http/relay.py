@@ -105,7 +105,7 @@ class Relay:
 
 
 async def _copy(tunnel: Tunnel, reply: Reply) -> None:
-    body = []
+    body: list[bytes] = []
     while True:
         piece = msgspec.msgpack.decode(await tunnel.receive(), type=_Piece)
         reply.headers += piece.headers
