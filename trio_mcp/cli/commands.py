@@ -5,9 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from .target import TARGET_HELP, Config, Env, Era, Headers, Target, entries, resolve
+from .target import AnyTarget, Config, Env, Era, Headers, Target, entries, resolve
 
-AnyTarget = Annotated[str | None, typer.Argument(metavar="[TARGET]", help=TARGET_HELP)]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 Wire = Annotated[bool, typer.Option("--wire", help="Show the traffic and the server's stderr.")]
 Values = Annotated[

@@ -40,7 +40,8 @@ def serve(spec: str, args: list[str], redis: str | None = None, **http_options: 
         fail(f"there is no Python file {file or spec}.")
     tree = ast.parse(path.read_bytes(), file)
     mentions = _mentions(tree)
-    if http_options and "trio_mcp" not in mentions and mentions & _OTHER_SDKS:
+    is_foreign = "trio_mcp" not in mentions and bool(mentions & _OTHER_SDKS)
+    if http_options and is_foreign:
         fail(f"{file} uses another SDK. Serve it with: trio-mcp proxy {file} --port N")
     served = []
 
@@ -57,19 +58,25 @@ def serve(spec: str, args: list[str], redis: str | None = None, **http_options: 
     sys.path.insert(0, str(path.resolve().parent))
     Server.run = run_as_asked  # type: ignore[method-assign, assignment]
     exec(compile(tree, file, "exec"), vars(module))
-    if not (served or (is_main and "__main__" in mentions)):
+    is_self_serving = is_main and (picks_transport or (is_foreign and _starts(tree)))
+    if not (served or is_self_serving):
         _find(module, file, name).run()
 
 
-def _mentions(tree: ast.AST) -> set[object]:
-    """The names, packages and strings in a file."""
-    found: set[object] = set()
+def _mentions(tree: ast.AST) -> set[str]:
+    """The names and packages in a file."""
+    found: set[str] = set()
     for node in ast.walk(tree):
-        for field in ("id", "attr", "name", "module", "value"):
+        for field in ("id", "attr", "name", "module"):
             if isinstance(text := getattr(node, field, None), str):
-                is_prose = isinstance(node, ast.Constant) and text != "__main__"
-                found.add(None if is_prose else text.partition(".")[0])
+                found.add(text.partition(".")[0])
     return found
+
+
+def _starts(tree: ast.Module) -> bool:
+    """Whether the file has a main block, or calls `run` at its top level."""
+    statements = [node for node in tree.body if isinstance(node, ast.If | ast.Expr | ast.Try)]
+    return any({"run", "__name__"} & _mentions(statement) for statement in statements)
 
 
 def _find(module: ModuleType, file: str, name: str) -> Any:

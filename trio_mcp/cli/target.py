@@ -7,6 +7,7 @@ import re
 import shlex
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -26,7 +27,18 @@ def _check_era(era: str) -> str:
     return era
 
 
-Target = Annotated[str, typer.Argument(metavar="TARGET", help=TARGET_HELP)]
+def _names(ctx: typer.Context) -> list[str]:
+    """With no names to offer, the shell completes files."""
+    with suppress(typer.BadParameter):
+        if config := ctx.params.get("config"):
+            return [name for name in entries(Path(config)) if re.fullmatch(r"[\w.-]+", name)]
+    return []
+
+
+Target = Annotated[str, typer.Argument(metavar="TARGET", help=TARGET_HELP, autocompletion=_names)]
+AnyTarget = Annotated[
+    str | None, typer.Argument(metavar="[TARGET]", help=TARGET_HELP, autocompletion=_names)
+]
 Config = Annotated[
     Path | None,
     typer.Option("--config", "-c", metavar="FILE", help="An mcpServers file, such as .mcp.json."),

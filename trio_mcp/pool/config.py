@@ -16,9 +16,7 @@ if TYPE_CHECKING:
     from ..client.transport import Opener
 
 MAX_SIZE = 16 * 2**20
-_VARIABLE = re.compile(
-    r"\$\{(?:env:)?(?P<name>[^${}:]+|input:[^${}]+)(?::-(?P<default>[^${}]*))?\}"
-)
+_VARIABLE = re.compile(r"\$\{(?:env:)?([^${}]+)\}")
 _STRING = r'(?P<string>"(?:[^"\\\n]|\\.)*+"?)'
 _COMMENT = re.compile(rf"{_STRING}|//[^\r\n]*|/\*[\s\S]*?(?:\*/|\Z)")
 _TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*[\]}}])")
@@ -169,10 +167,10 @@ def _servers(document: Any, where: str) -> dict[str, Any]:
 
 def _entry(name: str, written: _Written, variables: Mapping[str, str], folder: Path) -> Entry:
     def substitute(match: re.Match[str]) -> str:
-        value, default = variables.get(match["name"]), match["default"]
-        if value is None and default is None:
-            raise ValueError(f"the variable {match['name']} is not set")
-        return value or default or ""
+        variable, has_default, default = match[1].partition(":-")
+        if variable not in variables and not has_default:
+            raise ValueError(f"the variable {variable} is not set")
+        return variables.get(variable) or default
 
     def expand(value: _Scalar) -> str:
         return _VARIABLE.sub(substitute, value) if isinstance(value, str) else json.dumps(value)

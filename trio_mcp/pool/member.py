@@ -12,7 +12,7 @@ from .._protocol.changes import Change, ChangeKind, offered
 from .._stream.pending import unsent
 from ..client.client import Client
 from ..client.events import Event, Reader
-from ..errors import AuthError, CapabilityError, MCPError, TransportError
+from ..errors import AuthError, CapabilityError, HTTPError, MCPError, TransportError
 from ..tools.context import Context
 
 State = Literal["starting", "connected", "disconnected", "sign_in_needed", "failed"]
@@ -44,7 +44,7 @@ class Member:
         self._max_restarts, self._restarts = max_restarts, 0
         self.state: State = "starting"
         self.has_connected = False
-        self._changed = trio.Event()
+        self._changed, self._doubt = trio.Event(), trio.Event()
         self._life, self._pause = trio.CancelScope(), trio.CancelScope()
 
     async def run(self) -> None:
@@ -128,7 +128,7 @@ class Member:
                     raise
                 if isinstance(error, CapabilityError):
                     break
-                await self._check()
+                self._doubt.set()
             tries = 0 if trio.current_time() - began > _STEADY else tries + 1
             await trio.sleep(_pause(tries - 1))
             while self.state not in ("connected", "failed"):
@@ -167,6 +167,9 @@ class Member:
             # It may concern one tool's scopes, so other calls go on.
             self._report("sign_in_needed", str(error))
             raise
+        except TransportError:
+            self._doubt.set()
+            raise
 
     def listen(self, *, tools: bool) -> AbstractAsyncContextManager[Any]:
         return self.client.listen(tools=tools)
@@ -178,6 +181,7 @@ class Member:
             await self._prepare(nursery)
             self._enter("connected", f"Speaking revision {self.client.protocol_version}")
             self.has_connected = True
+            nursery.start_soon(self._check_when_in_doubt)
             async for event in events:
                 if event.kind == "warning":
                     self._report("warning", event.reason)
@@ -191,13 +195,17 @@ class Member:
         if trio.current_time() - began > _STEADY:
             self._restarts = 0
 
-    async def _check(self) -> None:
+    async def _check_when_in_doubt(self) -> None:
         """Over HTTP nothing says that a server has died, and a broken stream is only a hint."""
-        with suppress(MCPError):
+        while True:
+            await self._doubt.wait()
+            self._doubt = trio.Event()
             try:
                 await self.client.ping()
-            except (TransportError, AuthError) as error:
-                self.lost(error)
+            except MCPError as error:
+                # A server that answers with a status is there, and a restart would end its calls.
+                if isinstance(error, TransportError | AuthError) and type(error) is not HTTPError:
+                    self.lost(error)
 
     async def _rest(self) -> None:
         """Report the loss, and wait until the next start is due or is asked for."""
