@@ -1,6 +1,7 @@
-"""Each library's client calls the same library's server, on both transports and in both eras.
-Most inputs come in two sizes and are counted in items, so a cost that is linear shows as the same
-rate at both.
+"""Each library's client calls the same library's server, on both transports and in both eras. Most
+inputs come in two sizes and are counted in items, so a cost that is linear shows as the same rate
+at both. A side that gives no result in time is marked as failed. Over HTTP each call in flight
+holds a connection, and by default `mcp`'s client opens no more than 100.
 """
 
 import itertools
@@ -27,10 +28,12 @@ class Work(NamedTuple):
 
 
 CALLS = [("async def tool", "add"), ("def tool", "add in a thread"), ("elicitation", "elicit")]
+# Elsewhere mcp answers HTTP in plain JSON, which is faster and has no 1 MiB limit on an event.
+NEED_STREAMS = {"elicit", "progress", "cancel"}
 
 
 def sized_work(transport):
-    parked = 10_000 if transport == "stdio" else 500  # Over HTTP each call holds a connection.
+    parked = 10_000 if transport == "stdio" else 500
     return [
         Work("{:,} structured rows", "rows/s", "table", 10_000),
         Work("{:,} non-ASCII characters", "characters/s", "text", 1_000_000, times=1),
@@ -46,13 +49,15 @@ def sized_work(transport):
 class Pair(ExitStack):
     """A client and its server. They start on first use, and serve many rows unless one fails."""
 
-    def __init__(self, library, transport, era):
+    def __init__(self, library, transport, era, *flags):
         super().__init__()
         self._library, self._transport, self._era = library, transport, era
+        self._flags = ["--tour", *flags]
         self._run = None
 
     def _start(self):
-        target = [sys.executable, "-m", "benchmarks.programs.large_server", self._library, "--tour"]
+        target = [sys.executable, "-m", "benchmarks.programs.large_server", self._library]
+        target += self._flags
         if self._transport == "HTTP":
             target = [self.enter_context(serving(target))[0]]
         return self.enter_context(client_process(self._library, self._era, target))
@@ -75,9 +80,10 @@ class Pair(ExitStack):
 
 def rows_on(transport, era):
     def row(title, unit, targets, job, max_rounds=3, **options):
+        theirs = in_json if transport == "HTTP" and job not in NEED_STREAMS else streaming
         sides = {OURS: ours.side(job, **options), MCP: theirs.side(job, **options)}
         title = f"{transport}, {era}: {title}"
-        patience = 60 if options.get("setup") else 8
+        patience = 60 if options.get("setup") else 8  # Registering thousands of tools is slow.
         return Row(
             title, unit, sides, targets, effort=0.2, max_rounds=max_rounds, patience=patience
         )
@@ -89,7 +95,11 @@ def rows_on(transport, era):
             work.title.format(size), work.unit, targets, work.job, work.max_rounds, **options
         )
 
-    with Pair(OURS, transport, era) as ours, Pair(MCP, transport, era) as theirs:
+    with (
+        Pair(OURS, transport, era) as ours,
+        Pair(MCP, transport, era) as streaming,
+        Pair(MCP, transport, era, "--json") as in_json,
+    ):
         for (title, job), calls in itertools.product(CALLS, (1, 32)):
             yield row(
                 f"{title}, {calls} in flight", "calls/s", [Target(2, MCP)], job, in_flight=calls

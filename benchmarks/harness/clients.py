@@ -26,7 +26,8 @@ def client_process(name, era, target):
         print(json.dumps(order), file=process.stdin, flush=True)
         if not (line := process.stdout.readline()):
             errors.seek(0)
-            raise EOFError(f"the client stopped: {errors.read()[-500:].decode(errors='replace')}")
+            last_words = " ".join(errors.read().decode(errors="replace").split())[-300:]
+            raise EOFError(f"the client stopped: ...{last_words}")
         return Sample(*json.loads(line))
 
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
