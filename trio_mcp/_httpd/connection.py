@@ -116,6 +116,7 @@ class Cycle:
 
     _body_deadline: float | None = None
     _body_taken = False
+    _pipelined = 0
     _watch: trio.CancelScope | None = None
     _start: Message | None = None
     _head_sent = False
@@ -223,9 +224,8 @@ class Cycle:
         self._watch = trio.CancelScope()
         try:
             with self._watch:
-                pipelined = 0
-                while pipelined < RECEIVE_SIZE:
-                    pipelined += await self._connection.read(None)
+                while self._pipelined < RECEIVE_SIZE:
+                    self._pipelined += await self._connection.read(None)
                 await trio.sleep_forever()
         finally:
             self._watch = None

@@ -37,6 +37,7 @@ class Access:
     def _refusal(self, host: str, origin: str | None, address: str | None) -> str | None:
         """Why the request is refused, if it is. `address` is the one that it arrived at."""
         name = _name(host)
+        address = address and address.removeprefix("::ffff:")
         own = name is not None and name.strip("[]") in (address, self._public.hostname)
         if name is None or not (
             own or is_loopback(name) or _matches(self._hosts, name, host.lower())
@@ -87,13 +88,8 @@ def _patterns(setting: str, values: Collection[str], example: str, with_scheme: 
 
 def _matches(patterns: list[str], *values: str) -> bool:
     """A pattern may have one `*`, which stands for any text."""
-    for pattern in patterns:
-        head, star, tail = pattern.partition("*")
-        for value in values:
-            if (
-                value.startswith(head) and value[len(head) :].endswith(tail)
-                if star
-                else value == head
-            ):
-                return True
+    for head, star, tail in (pattern.partition("*") for pattern in patterns):
+        rests = [value[len(head) :] for value in values if value.startswith(head)]
+        if any(rest.endswith(tail) if star else not rest for rest in rests):
+            return True
     return False

@@ -46,6 +46,7 @@ class ModernExchange(Exchange):
         except BaseException:
             waiting.discard(self._open)
             if self._stream is not None:
+                self._reply.finished = True  # the ASGI call is over, so nothing more may be sent
                 self._stream.attach(None)
             raise
 

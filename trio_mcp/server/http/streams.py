@@ -225,8 +225,9 @@ class Delivery:
                     self._watching.cancel()
                 if self._stream.delivery is self:
                     self._stream.attach(None)
-            with trio.move_on_after(1):
-                await self._reply.events(b"", last=True)
+            if not self._reply.finished:
+                with trio.move_on_after(1):
+                    await self._reply.events(b"", last=True)
         except OSError:
             pass  # the client has gone
         except Exception:  # from another ASGI server, and not worth the nursery that we share

@@ -5,6 +5,7 @@ from itertools import chain
 from typing import Any
 
 import msgspec
+import trio
 
 from ... import codec, types
 from ..._httpd.asgi import Headers, Receive, Send
@@ -92,13 +93,14 @@ class Reply:
     """Either `whole`, once, or `events` until the last. Both raise `OSError` if nobody is there."""
 
     streaming = False
+    finished = False
 
     def __init__(self, receive: Receive, send: Send) -> None:
         self._receive, self._send = receive, send
         self.headers: Headers = []
 
     async def whole(self, status: int, body: bytes = b"") -> None:
-        headers = self.headers
+        headers, self.finished = self.headers, True
         if body:
             headers.append(_JSON_HEADER)
         if status != 204:
@@ -111,6 +113,7 @@ class Reply:
         await self.whole(refusal.status, refusal.body)
 
     async def events(self, data: bytes, last: bool = False) -> None:
+        self.finished = last
         if not self.streaming:
             self.streaming = True
             headers = self.headers + _EVENT_HEADERS
@@ -120,3 +123,5 @@ class Reply:
     async def wait_disconnected(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
             pass
+        if self.finished:  # ASGI servers report the end of a response as a disconnect too
+            await trio.sleep_forever()
