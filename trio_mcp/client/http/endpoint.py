@@ -47,7 +47,6 @@ class Endpoint:
     ) -> None:
         self.url, self._auth, self._network, self._connection = url, auth, network, connection
         self._headers = {method: headers | own for method, own in _BY_METHOD.items()}
-        self._secrets = list(headers.values())
 
     async def send(
         self, method: str, headers: Headers, body: bytes = b"", url: httpx.URL | None = None
@@ -63,9 +62,9 @@ class Endpoint:
                 return reply
             try:
                 moved = self.resolve(url, reply.headers[b"location"])
-                error = await self.error(reply, "There are too many redirects")
+                error = await reply.error("There are too many redirects")
             except ValueError as refusal:
-                raise await self.error(reply, f"The redirect is refused: {refusal}") from None
+                raise await reply.error(f"The redirect is refused: {refusal}") from None
             finally:
                 await reply.aclose()
             if url is self.url and moved == url.copy_with(path=f"{url.path}/"):
@@ -78,7 +77,7 @@ class Endpoint:
         reply = await self.send("POST", headers, body, url)
         try:
             if not 200 <= reply.status < 300:
-                raise await self.error(reply)
+                raise await reply.error()
         finally:
             await reply.finish()
 
@@ -91,9 +90,6 @@ class Endpoint:
         if not self._network.is_ours(url):
             raise ValueError(f"{bare(url)!r:.300} is in another origin")
         return url
-
-    async def error(self, reply: Reply, advice: str = "") -> MCPError:
-        return await reply.error(self._secrets, advice)
 
     async def _sign(self, request: httpx.Request, auth: httpx.Auth) -> Reply:
         """Run an auth flow as httpx does, with our timers stopped while it may be signing in."""

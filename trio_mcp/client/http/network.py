@@ -51,6 +51,8 @@ class Network:
                 if url.scheme == "https"
                 else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
             )
+            # An unusable proxy setting shows here, and not as a request that may have run.
+            self._idle.append((time.monotonic(), self._new_lane()))
 
     def client(self) -> httpx.AsyncClient:
         """A client with the user's settings, for what a sign-in sends to other hosts."""

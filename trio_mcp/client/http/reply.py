@@ -1,7 +1,7 @@
 """One HTTP response, read within limits."""
 
 import zlib
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 from contextlib import suppress
 
 import httpx
@@ -16,6 +16,8 @@ from .network import Lane, Network
 JSON, EVENTS = "application/json", "text/event-stream"
 _CHUNK = 2**16
 _SHOWN = 1000
+_NO_SECRET = ("accept", "content-", "host", "mcp-", "origin", "user-agent")
+_GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 # Seconds for the body of an error, and for the end of a body that holds nothing more for us.
 _ERROR_TIME, _END_TIME = 2.0, 0.25
 _UNSENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
@@ -27,6 +29,8 @@ def failed(error: Exception, url: httpx.URL) -> TransportError:
         return TransportError(f"A header for {bare(url)} is not valid", may_have_run=False)
     cause: BaseException = error
     for _ in range(8):  # httpx often leaves the reason to the error beneath.
+        if getattr(cause, "errno", None):
+            break
         inner = cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else None
         cause = inner or cause.__cause__ or cause.__context__ or cause
     reason = str(cause if isinstance(cause, OSError) else error) or type(error).__name__
@@ -46,30 +50,23 @@ class Reply:
         self.type = media_type.strip().lower().decode("latin-1")
         self._chunks: AsyncIterator[bytes] | None = None
         self._inflater: zlib._Decompress | None = None
+        self._packed = b""
         self._is_over = False
         self._start: bytes | None = None
 
     async def receive(self) -> bytes:
         """The next piece of the body, or nothing at its end."""
         try:
-            if self._chunks is None:
-                if self.response.is_stream_consumed:  # by an auth flow or an event hook
-                    was_over, self._is_over = self._is_over, True
-                    return b"" if was_over else self.response.content
-                self._begin()
-            assert self._chunks is not None
-            inflater = self._inflater
-            while True:
-                # httpx would inflate a whole read at once, however large it turns out.
-                if inflater and (data := inflater.decompress(inflater.unconsumed_tail, _CHUNK)):
-                    return data
-                if (data := await anext(self._chunks, None)) is None:
-                    self._is_over = True
-                    return b""
-                if data := inflater.decompress(data, _CHUNK) if inflater else data:
-                    if inflater and inflater.unused_data:
-                        raise zlib.error("there is more after its end")
-                    return data
+            chunks = self._chunks = self._chunks or self._begin()
+            while not (self._inflater and (data := self._inflate(self._inflater))):
+                data = await anext(chunks)
+                if data and self._inflater is None:
+                    break
+                self._packed = data
+            return data
+        except StopAsyncIteration:
+            self._is_over = True
+            return b""
         except zlib.error as error:
             raise ProtocolError(f"The compressed answer is unreadable: {error}") from None
         except MCPError:
@@ -77,14 +74,26 @@ class Reply:
         except Exception as error:
             raise failed(error, self.response.url) from None
 
-    def _begin(self) -> None:
-        encoding = self.headers.get(b"content-encoding", b"").lower()
+    def _begin(self) -> AsyncIterator[bytes]:
+        response, encoding = self.response, self.headers.get(b"content-encoding", b"").lower()
+        if response.is_stream_consumed:  # by an auth flow or an event hook
+            return aiter(httpx.ByteStream(response.content))
         if encoding in (b"gzip", b"deflate"):
-            self._inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
+            self._inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
         elif encoding not in (b"", b"identity"):
             raise ProtocolError(f"The answer has the encoding {encoding!r:.50}, not gzip")
-        assert isinstance(self.response.stream, httpx.AsyncByteStream)
-        self._chunks = aiter(self.response.stream)
+        assert isinstance(response.stream, httpx.AsyncByteStream)
+        return aiter(response.stream)
+
+    def _inflate(self, inflater: "zlib._Decompress") -> bytes:
+        """One piece at a time: httpx would inflate a whole read, however large it turns out."""
+        while True:
+            if inflater.eof:
+                inflater = self._inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
+            data = inflater.decompress(self._packed, _CHUNK)
+            self._packed = inflater.unused_data or inflater.unconsumed_tail
+            if data or not self._packed:
+                return data
 
     async def read(self, limit: int) -> bytes:
         chunks, size = [], 0
@@ -113,11 +122,13 @@ class Reply:
                     self._start += chunk
         return self._start
 
-    async def error(self, secrets: Iterable[str], advice: str = "") -> HTTPError | AuthError:
-        """The error for a response that holds no answer. Servers may quote `secrets` in theirs."""
+    async def error(self, advice: str = "") -> HTTPError | AuthError:
+        """The error for a response that holds no answer."""
         request, headers = self.response.request, self.response.headers
         text = (await self.start()).decode(errors="replace")
-        for secret in (*request.headers.get("authorization", "").split()[-1:], *secrets):
+        # Error pages like to quote the request, credentials and all.
+        values = [v for name, v in request.headers.items() if not name.startswith(_NO_SECRET)]
+        for secret in " ".join([*values, *request.url.params.values()]).split():
             text = text.replace(secret, "...") if len(secret) >= 8 else text
         error = HTTPError(self.status, headers, text[:_SHOWN])
         if self.status == 401:

@@ -5,6 +5,7 @@ from codecs import BOM_UTF8
 from contextlib import suppress
 from contextvars import ContextVar
 from copy import copy
+from itertools import count
 from typing import Any
 
 import trio
@@ -25,6 +26,7 @@ from ...errors import (
     TransportError,
 )
 from ..connection import Connection
+from ..exchange import lacking
 from ..transport import SessionLost, WireTransport
 from .endpoint import Endpoint, Headers, checked_headers
 from .fallback import run_fallback
@@ -56,6 +58,7 @@ class Streamable:
         self._session: Headers = {}
         self._standalone: Standalone | None = None
         self._fallback: WireTransport | None = None
+        self._own_ids = count(-1, -1)
         self._is_stopped = False
 
     @property
@@ -66,17 +69,22 @@ class Streamable:
         own = checked_headers(outgoing.headers) if outgoing.headers else None
         if self._fallback is not None:
             return await self._fallback.request(outgoing)
+        revision, headers = self._connection.revision, self._common_headers()
+        is_modern = revision.modern if revision else outgoing.method == "server/discover"
+        if revision is None and is_modern:
+            headers = {VERSION: outgoing.params["_meta"][PROTOCOL_VERSION]}
+        call = Call(outgoing, own | headers if own else headers, is_modern)
         if outgoing.method == "initialize":
-            return await self._initialize(outgoing)
-        if outgoing.method == "subscriptions/listen" or _has_turn.get():
-            return await self._call(outgoing, own)
+            return await self._initialize(call)
+        if revision is None or outgoing.method == "subscriptions/listen" or _has_turn.get():
+            return await self._call(call)
         try:
             self._turns.acquire_nowait()
         except trio.WouldBlock:
             await self._turns.acquire()
         token = _has_turn.set(True)
         try:
-            return await self._call(outgoing, own)
+            return await self._call(call)
         finally:
             self._turns.release()
             _has_turn.reset(token)
@@ -105,7 +113,16 @@ class Streamable:
 
             stream = Stream(self._endpoint, headers, self._connection.max_message_size, None)
             self._standalone = Standalone(stream, self._connection, take)
-        await self._standalone.watch(task_status)
+        try:
+            await self._standalone.watch(task_status)
+        except HTTPError as error:
+            if error.status in (400, 404) and self._session:
+                # Either the session is gone, which a ping then raises, or there is no such route.
+                with trio.move_on_after(_NOTICE_TIME):
+                    await self.request(Outgoing(next(self._own_ids), "ping", {}))
+            if error.status in (404, 405):
+                raise lacking(f"of sending changes: its GET gives HTTP {error.status}") from None
+            raise
 
     def check_tool(self, tool: types.Tool) -> None:
         if self._connection.revision and self._connection.revision.modern:
@@ -127,16 +144,14 @@ class Streamable:
                 reply = await self._endpoint.send("DELETE", self._common_headers() | self._session)
                 await reply.aclose()
 
-    async def _initialize(self, outgoing: Outgoing) -> Answer:
+    async def _initialize(self, call: Call) -> Answer:
         if self._standalone is not None:
             self._standalone.scope.cancel()
         self._session = {}
         try:
-            return await self._call(outgoing, None)
+            return await self._call(call)
         except (HTTPError, _OldTransport) as error:
-            if isinstance(error, HTTPError) and error.status not in (400, 404, 405):
-                raise
-            if self._is_stopped:
+            if self._is_stopped or getattr(error, "status", 405) not in (400, 404, 405):
                 raise
             try:
                 fallback = await self._last_words.start(
@@ -146,21 +161,17 @@ class Streamable:
                 raise error from None
         assert isinstance(fallback, WireTransport)
         self._fallback = fallback
-        return await fallback.request(outgoing)
+        return await fallback.request(call.outgoing)
 
-    async def _call(self, outgoing: Outgoing, own: Headers | None) -> Answer:
-        revision, headers = self._connection.revision, self._common_headers()
-        is_modern = revision.modern if revision else outgoing.method == "server/discover"
-        if revision and not is_modern:
+    async def _call(self, call: Call) -> Answer:
+        if not call.is_modern:
             # A server may ask on the standalone stream, which is lost unless that is open.
             await trio.lowlevel.checkpoint()
             if self._standalone is not None:
                 await self._standalone.wait_until_open()
         if self._connection.failure is not None:
             raise unsent(self._connection.failure)
-        if revision is None and is_modern:
-            headers = {VERSION: outgoing.params["_meta"][PROTOCOL_VERSION]}
-        self._calls.add(call := Call(outgoing, own | headers if own else headers, is_modern))
+        self._calls.add(call)
         try:
             with call.scope:
                 answer = await self._exchange(call)
@@ -241,6 +252,8 @@ class Streamable:
     async def _refusal(self, call: Call, reply: Reply) -> Answer:
         """The JSON-RPC error in a response that is not a success. Anything else is raised."""
         outgoing, message, body = call.outgoing, None, await reply.start()
+        if reply.status == 202 and outgoing.method == "server/discover":
+            raise ProtocolError("The server took the request for a notification")
         if reply.status in (400, 404):
             with suppress(DecodeError):
                 message = codec.decode(body)
@@ -252,7 +265,7 @@ class Streamable:
         # An HTTP+SSE server may refuse `initialize` here too, and it will not have read the id.
         may_be_old = outgoing.method == "initialize" and code != UNSUPPORTED_VERSION
         if answer is None or (may_be_old and not is_named):
-            raise await self._endpoint.error(reply)
+            raise await reply.error()
         if self._connection.tap is not None:
             self._connection.tap("received", body)
         return answer

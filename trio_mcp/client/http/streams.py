@@ -8,7 +8,6 @@ import trio
 from ..._protocol.sse import Event, EventParser
 from ...errors import HTTPError, MCPError, TransportError
 from ..connection import Connection
-from ..exchange import lacking
 from ..transport import SessionLost
 from .endpoint import Endpoint, Headers
 from .reply import EVENTS, Reply
@@ -18,6 +17,11 @@ _DELAYS = (0.1, 0.5, 1, 2, 4, 8)
 _STEADY = 10.0
 # Some servers hold back the headers of a stream until its first event.
 _OPENING_TIME = 2.0
+
+
+def _is_final(error: MCPError) -> bool:
+    """409 is not: it says that the server has yet to notice the end of the last response."""
+    return isinstance(error, HTTPError) and not error.retryable and error.status != 409
 
 
 class Stream:
@@ -37,7 +41,7 @@ class Stream:
         self.reply = reply = await self._endpoint.send("GET", headers)
         self._opened = trio.current_time()
         if reply.status != 200 or reply.type != EVENTS:
-            raise await self._endpoint.error(reply)
+            raise await reply.error()
         return reply
 
     async def receive(self) -> list[Event]:
@@ -71,10 +75,7 @@ class Stream:
                 await self.open()
                 return
             except TransportError as failure:
-                # 409 says that the server has yet to notice the end of the last response.
-                if isinstance(failure, HTTPError) and not (
-                    failure.retryable or failure.status == 409
-                ):
+                if _is_final(failure):
                     raise
                 error = failure
 
@@ -120,14 +121,10 @@ class Standalone:
         try:
             with self.scope:
                 await self._follow()
-        except HTTPError as error:
-            self._error = error
-            if error.status == 404 and self._opened.is_set():
-                self._error = SessionLost(f"The server has ended the session. {error}")
-            elif error.status in (404, 405):
-                self._error = lacking(f"of a stream for changes: its GET gives HTTP {error.status}")
         except MCPError as error:
             self._error = error
+            if not _is_final(error):
+                self._connection.warn(f"The server's own messages no longer arrive. {error}")
         finally:
             self.scope.cancel()
             self._opened.set()
@@ -139,7 +136,7 @@ class Standalone:
         try:
             await stream.open()
         except TransportError as error:
-            if isinstance(error, HTTPError) and not (error.retryable or error.status == 409):
+            if _is_final(error):
                 raise
             await stream.resume(error)
         self._opened.set()
@@ -148,6 +145,8 @@ class Standalone:
                 events = await stream.receive()
             except TransportError as error:
                 await stream.resume(error)
+                if not stream.parser.last_event_id:
+                    self._connection.missed_changes()
                 continue
             for event in events:
                 await self._take(event)

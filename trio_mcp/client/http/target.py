@@ -46,6 +46,8 @@ class HTTP:
             raise ValueError("Pass only one of `token`, `auth` and an Authorization header")
         if client is not None and (verify is not True or proxy is not None):
             raise ValueError("With `client`, set `verify` and `proxy` on that client")
+        if proxy is not None:
+            httpx.Proxy(proxy)  # raises `ValueError` for a bad one
         if token is not None:
             if len(token.split()) != 1:
                 raise ValueError('`token` must be one word, without "Bearer"')
