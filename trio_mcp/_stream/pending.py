@@ -17,6 +17,8 @@ from ..errors import EncodeError, MCPError, TransportError
 Answer = codec.Response | codec.ErrorResponse
 # Notifications waiting for one slow caller. Past this, the newest takes the place of the last.
 MAX_INBOX = 100_000
+# Cancelled requests whose late answers are still looked at.
+_REMEMBERED = 1000
 _NEVER_CANCELLED = ("initialize", "server/discover")
 
 
@@ -82,6 +84,9 @@ class Pending:
     """Our ids are integers, and serve as progress tokens and subscription ids too."""
 
     def __init__(self) -> None:
+        #: Hears of each result that crossed its cancellation.
+        self.on_unclaimed: Callable[[Any], object] = lambda result: None
+        self._withdrawn: deque[int] = deque(maxlen=_REMEMBERED)
         self.waiting: dict[int, Outgoing] = {}
         self.failure: TransportError | None = None
 
@@ -105,9 +110,13 @@ class Pending:
                     raise outcome
                 else:
                     return outcome
-        finally:
+        except BaseException:
             if self.waiting.pop(outgoing.id, None) and (notice := outgoing.cancellation()):
+                self._withdrawn.append(outgoing.id)
                 post(notice)
+            elif isinstance(outgoing._outcome, codec.Response):
+                self.on_unclaimed(outgoing._outcome.result)
+            raise
 
     def calls(self) -> Iterator[Outgoing]:
         """The requests that wait, apart from subscriptions."""
@@ -122,6 +131,9 @@ class Pending:
     def finish(self, id: object, outcome: Answer | MCPError) -> bool:
         """End the wait for `id`, if there is one: a late or second answer is dropped."""
         if (outgoing := self.find(id)) is None:
+            if type(id) is int and id in self._withdrawn and isinstance(outcome, codec.Response):
+                self._withdrawn.remove(id)
+                self.on_unclaimed(outcome.result)
             return False
         del self.waiting[outgoing.id]
         outgoing._outcome = outcome

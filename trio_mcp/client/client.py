@@ -241,6 +241,7 @@ class Client(trio.abc.AsyncResource):
 
     async def notify(self, method: str, params: Mapping[str, Any] | None = None) -> None:
         """Send any notification."""
+        await trio.lowlevel.checkpoint_if_cancelled()
         connection = await self._link.ready()
         await connection.transport.notify(codec.Notification(method, params and dict(params)))
 

@@ -35,6 +35,8 @@ class Connection:
         tap = link.options.get("on_wire")
         self.tap = guarded(tap, "on_wire") if tap is not None else None
         self.warn = link.events.warn
+        #: Takes a result that reached no caller, which may stand for a call that still runs.
+        self.release = link.held.release
         self.timers = Timers()
         #: `None` until a handshake has settled it.
         self.revision: Revision | None = None

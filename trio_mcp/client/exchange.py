@@ -61,7 +61,11 @@ async def send(connection: Connection, outgoing: Outgoing, idle_timeout: float |
     else:
         response = await _request_until_idle(connection, outgoing, idle_timeout)
     if connection.backlog.logs != logs:
-        await connection.backlog.catch_up()
+        try:
+            await connection.backlog.catch_up()
+        except BaseException:
+            connection.release(getattr(response, "result", None))
+            raise
     if isinstance(response, codec.ErrorResponse):
         raise RPCError.received(response.error.code, response.error.message, response.error.data)
     return response.result  # type: ignore[no-any-return]

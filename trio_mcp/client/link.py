@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable
 from contextvars import copy_context
-from copy import copy
 from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, Any
@@ -26,6 +24,7 @@ from .connection import Connection
 from .events import Event, Events
 from .exchange import Caller, Silence, reports_failure, send
 from .handshake import Greeting, Handshake
+from .held import Held
 from .listening import Subscriptions
 from .options import Options
 from .targets import Given, Stdio
@@ -37,7 +36,6 @@ if TYPE_CHECKING:
 CONNECT_TIMEOUT = 120.0
 _READS = revisions.LISTS | {"resources/read", "tasks/get"}
 _NOBODY = Caller()
-LastWord = codec.Request | codec.Notification | None
 
 
 class Link:
@@ -54,6 +52,7 @@ class Link:
         self.events = Events()
         self.answers = Answers(options)
         self.cache = Cache()
+        self.held = Held(self)
         self.subscriptions = Subscriptions(self)
         #: Counts handshakes, so that a caller can tell whether one came after its request.
         self.generation = 0
@@ -64,9 +63,8 @@ class Link:
         self._idle_timeout = options.get("idle_timeout")
         self._hears_all = bool(options.keys() & {"on_log", "on_notification"})
         #: Why the link is not ready, or last was not.
-        self._failure: MCPError = TransportError("The client is not connected")
+        self.failure: MCPError = TransportError("The client is not connected")
         self._wants_session = False
-        self._attending: dict[trio.CancelScope, LastWord] = {}
         self._handshake: trio.Event | None = None
         self._watching = trio.CancelScope()
         self._meta: Raw | None = None
@@ -82,7 +80,7 @@ class Link:
         while self._handshake is not None:
             await self._handshake.wait()
         if not self.is_ready:
-            raise unsent(self._failure)
+            raise unsent(self.failure)
         return self.connection
 
     def start_soon(self, function: Callable[..., Awaitable[object]], *args: Any) -> None:
@@ -204,33 +202,6 @@ class Link:
                 span.tool_failed()
             return result
 
-    @contextmanager
-    def attending(self, last_word: LastWord) -> Iterator[None]:
-        """For a call that the server holds between requests, while we answer it or poll.
-
-        It fails as soon as the link does. If it is given up, the server is sent `last_word`.
-        """
-        with trio.CancelScope() as scope:
-            self._attending[scope] = last_word
-            try:
-                if not self.is_ready:
-                    scope.cancel()
-                yield
-            except BaseException as error:
-                if isinstance(error, TransportError):
-                    error.may_have_run = True  # whatever became of this one request
-                self._give_up(scope)
-                raise
-            finally:
-                del self._attending[scope]
-        if scope.cancelled_caught:
-            raise copy(self._failure)
-
-    def _give_up(self, scope: trio.CancelScope) -> None:
-        last_word = self._attending[scope]
-        if last_word and not scope.cancel_called and self.connection.failure is None:
-            self.transport.post(last_word)
-
     async def _renew(self, reason: str, reopen: bool) -> None:
         try:
             await self._connect(reason, reopen)
@@ -239,7 +210,7 @@ class Link:
             self._connected()
         except MCPError as error:
             if not self.closing.is_set():
-                self._failure = error
+                self.failure = error
                 self.events.add(Event("disconnected", str(error)))
         finally:
             # A session that could not be replaced just now is tried for again by the next call.
@@ -268,7 +239,7 @@ class Link:
             self.connection.end(TransportError(reason))
             await self.connection.closed.wait()
         if self.closing.is_set():
-            raise self._failure
+            raise self.failure
         self.connection = connection = Connection(self)
         self.start_soon(connection.run)
         await connection.opened.wait()
@@ -297,11 +268,9 @@ class Link:
             self.connection.nursery.start_soon(self._watch, self.connection, self._watching)
 
     def _disconnected(self, failure: TransportError) -> None:
-        self._failure = failure
+        self.failure = failure
         self._watching.cancel()
-        for scope in self._attending:
-            self._give_up(scope)
-            scope.cancel()
+        self.held.interrupt()
         if self.is_ready:
             self.is_ready = False
             self.events.add(Event("disconnected", str(failure)))

@@ -8,11 +8,11 @@ from msgspec import Raw
 
 from .. import codec, types
 from .._concurrency import call_back
-from .._protocol.revisions import ASKING, CANCEL_SUSPENDED
+from .._protocol.revisions import ASKING
 from ..errors import ProtocolError, RPCError, ToolError
 from ..tools.context import OnProgress
 from .exchange import Caller, parse_result
-from .link import LastWord, Link
+from .link import Link
 
 T = TypeVar("T")
 MAX_ROUNDS = 10_000
@@ -37,7 +37,7 @@ async def answer_rounds(
         retry: types.JSONObject = {} if state is None else {"requestState": state}
         if not (asked.input_requests or retry) or empty_rounds == _MAX_EMPTY_ROUNDS:
             raise ProtocolError("The server wants input, and does not say what")
-        with link.attending(_abandonment(link, state)):
+        with link.held.attending(result):
             if asked.input_requests:
                 forward_to = caller.forward_to if caller else None
                 answers = await link.answers.to(asked.input_requests, forward_to)
@@ -47,14 +47,6 @@ async def answer_rounds(
                 empty_rounds += 1
             result = await link.request(method, params | retry, caller)
     raise ProtocolError(f"The server asked for input more than {MAX_ROUNDS} times")
-
-
-def _abandonment(link: Link, state: str | None) -> LastWord:
-    if not state or CANCEL_SUSPENDED not in (link.greeting.capabilities.experimental or ()):
-        return None
-    # The id is one that no request has, so the notice cannot hit another call.
-    params = {"requestId": next(link.ids), "_meta": {CANCEL_SUSPENDED: state}}
-    return codec.Notification("notifications/cancelled", params)
 
 
 async def settle(
@@ -90,8 +82,7 @@ async def _complete(
     if kind != "task" or method != "tools/call":
         raise ProtocolError(f"The result of {method} has the unexpected type {kind!r:.100}")
     task = parse_result(result, types.Task, method)
-    cancel = link.prepare("tasks/cancel", {"taskId": task.task_id}, None)
-    with link.attending(codec.Request(cancel.id, cancel.method, cancel.params)):
+    with link.held.attending(result):
         task = await follow(link, task.task_id, caller, task)
     return _outcome(task)
 
@@ -161,7 +152,7 @@ class Task:
         if self.id is None:
             return self._finish(self._result or b"", check)
         await self._link.ready()
-        with self._link.attending(None):
+        with self._link.held.attending(None):
             task = await follow(self._link, self.id, Caller(on_progress), None)
         return self._finish(_outcome(task), check)
 

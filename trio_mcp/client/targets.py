@@ -42,8 +42,9 @@ class Stdio:
     @asynccontextmanager
     async def open(self, connection: Connection) -> AsyncIterator[Transport]:
         command = [os.fspath(part) for part in (self.command, *self.args)]
+        on_stderr = self._log if self.stderr is None else self.stderr
         async with (
-            open_child(command, self.env, self.cwd, self.stderr or self._log) as child,
+            open_child(command, self.env, self.cwd, on_stderr) as child,
             open_wire(
                 child.wire(connection.max_message_size), connection, child.post_mortem
             ) as transport,

@@ -63,6 +63,7 @@ class WireTransport:
         self._connection = connection
         size, tap = connection.max_message_size, connection.tap
         self.peer = Peer(wire, self, max_size=size, max_calls=MAX_QUESTIONS, tap=tap)
+        self.peer.pending.on_unclaimed = connection.release
         self.request = self.peer.request
 
     async def notify(self, notification: codec.Notification) -> None:

@@ -1,0 +1,1 @@
+from tests.client.helpers import watchdog  # noqa: F401
