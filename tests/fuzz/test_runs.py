@@ -35,7 +35,7 @@ async def test_a_correct_server_passes_in_both_eras(server, http):
     ],
 )
 async def test_a_planted_fault_is_found(name):
-    report = await hunt(name, **UNTIL_FOUND, era=FAULTS[name].era, timeout=1)
+    report = await hunt(name, seed=1, max_time=40, era=FAULTS[name].era, timeout=1)
     assert {finding.check for finding in report.failures} == {FAULTS[name].check}
 
 

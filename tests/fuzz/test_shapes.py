@@ -38,6 +38,7 @@ def samples(revision, name):
         value = json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
         yield value
         paths = [path for path, _ in walk(value) if path and not OPAQUE & set(path[:-1])]
+        paths = [path for path in paths if path[-1] != "tasks"]
         for path in dice.sample(paths, min(len(paths), 40)):
             yield from (put(value, path, new) for new in (ABSENT, None, -7, "abcd", [], {}))
 

@@ -26,7 +26,9 @@ from .values import (
 )
 
 # Arguments that are likely to say how long to run. They start at zero and are never left out.
-DURATION = re.compile(r"(?i:duration|delay|sleep|wait|interval|sec(ond)?s|millis|(\b|_)ms\b)|Ms\b")
+DURATION = re.compile(
+    r"(?i:duration|timeout|delay|sleep|wait|interval|sec(ond)?s|millis|(\b|_)ms\b)|Ms\b"
+)
 _MAX_NODES = 3000
 _MAX_LENGTH = 100_000
 _HINTS = {"properties": "object", "items": "array", "pattern": "string", "minimum": "number"}
@@ -199,6 +201,10 @@ class Branch:
             number -= self.unit if number > self.high else 0
         return int(number) if self.kind == "integer" else number
 
+    def _sized(self, text: str) -> str:
+        sized = text.ljust(int(self.low), "a")[: int(self.high)]
+        return sized if sized == text or harmless(sized) else "a" * len(sized)
+
     def _edges(self) -> list[Any]:
         """In rising magnitude, so that a caller can stop when they begin to cost."""
         if self.choices:
@@ -214,7 +220,7 @@ class Branch:
             sizes = [int(b) + d for b in bounds if b < _MAX_LENGTH for d in (-1, 0, 1)]
             edges = [*self.samples, *STRINGS, *("a" * n for n in sizes + LENGTHS)]
             edges += ["\U0001f600" * n for n in sizes]
-            edges += [text.ljust(int(self.low), "a") for text in STRINGS if self.low > 1]
+            edges += [self._sized(text) for text in STRINGS if self.low > 1]
         elif self.kind is None:
             edges = [*MISFITS, *STRINGS[:40], 2**53 + 1, 1e308, json.loads("[" * 25 + "]" * 25)]
         distinct = {repr(edge): edge for edge in (*self.known, *edges)}
@@ -319,7 +325,7 @@ class Branch:
         if self.kind == "string":
             if self.samples and roll < 0.85:
                 return dice.pick(self.samples)
-            return dice.text().ljust(int(self.low), "a")[: int(self.high)]
+            return self._sized(dice.text())
         if self.kind == "boolean":
             return roll < 0.5
         return None if self.kind == "null" else dice.anything()

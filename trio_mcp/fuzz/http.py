@@ -241,7 +241,9 @@ class HTTPWire(Wire):
             deleted = sent.message.verb == "DELETE" and response.status < 300
             self.judge.session_ended |= deleted
             # A server may end a session whenever it likes; the next case starts a new one.
-            self.judge.spent |= deleted or (response.status == 404 and sent.barrier)
+            self.judge.spent |= deleted or (
+                response.status == 404 and self.judge.revision != MODERN
+            )
 
     def _body(self, body: bytes, sent: Sent) -> None:
         # The body of a refusal may be anything, and counts only if it claims to be JSON-RPC.

@@ -39,6 +39,7 @@ from .expect import LARGE_ID, Sent, read
 MAX_PAGES = 3000
 _MAX_STALE_PAGES = 200
 _MAX_ROUNDS = 5
+_MAX_VIOLATIONS = 200
 _REMEMBERED = 4000
 # Messages that were already on their way when the server read a cancellation.
 _CANCEL_GRACE = 0.12
@@ -131,7 +132,12 @@ class Judge:
             if sent.owed and not sent.message.headers:
                 self.owed[sent.id] = sent
             if is_id(token := dig(sent.params, "_meta", "progressToken")):
-                self._tokens[token] = sent
+                earlier = self._tokens.pop(token, None)
+                # A token that two running requests share says nothing about either.
+                if token in self._aliases or (earlier and earlier.response is None):
+                    self._aliases.add(token)
+                else:
+                    self._tokens[token] = sent
         elif sent.method == CANCELLED:
             self._cancel(sent)
 
@@ -151,7 +157,8 @@ class Judge:
             self.violations.append(violation)
 
     def _flag(self, check: str, cause: str, detail: str, sent: Sent | None, **how: bool) -> None:
-        self.violations.append(Violation(check, cause, detail, sent, **how))
+        if len(self.violations) < _MAX_VIOLATIONS:
+            self.violations.append(Violation(check, cause, detail, sent, **how))
 
     def _any(self, test: Callable[[Sent], object]) -> bool:
         return any(map(test, self.current))
@@ -255,7 +262,10 @@ class Judge:
                 return sent
         if flawed := [sent for sent in self.current if sent.flaw or sent.murky]:
             # An error without an id is an answer to whatever could not be read.
-            return next((s for s in flawed if s in waiting and not is_id(id)), None)
+            for sent in flawed if not is_id(id) else ():
+                if self.owed.pop(sent.id, None):
+                    break
+            return None
         notified = self._any(lambda sent: sent.id is ABSENT)
         if id is None and "error" in message and not notified:
             return None
@@ -352,7 +362,11 @@ class Judge:
             detail = f"The server asked for {need}, which the client did not declare."
             self._flag("client-capability", need, detail, origin, advisory=True)
         reply: dict[str, Any] = {"jsonrpc": "2.0", "id": message["id"]}
-        if method == "ping" or (need and self.manner not in ("omit", "abandon")):
+        patient = sum(sent.flaw == "a response" for sent in self.current) < 4 * _MAX_ROUNDS
+        if self.manner == "junk":
+            # A server may ignore a malformed answer, and go on waiting for a proper one.
+            self.owed = {key: sent for key, sent in self.owed.items() if sent.barrier}
+        if method == "ping" or (need and patient and self.manner not in ("omit", "abandon")):
             reply["result"] = answers.answer(message, self.manner)
         else:
             reply["error"] = {"code": errors.METHOD_NOT_FOUND, "message": "Not supported"}
@@ -427,7 +441,7 @@ class Judge:
             if self.owed.pop(request.id, None) is None or resumable or self.session_ended:
                 continue
             status = sent.status
-            if status in replies.OVERLOADED or (400 <= status < 500 and not sent.members):
+            if status in replies.UNJUDGED or (400 <= status < 500 and not sent.members):
                 continue
             how = f"ended with status {status}" if status else "was cut"
             detail = f"The HTTP exchange {how}, without a response to {request.subject}."

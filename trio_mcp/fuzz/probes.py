@@ -297,7 +297,9 @@ def mutations(kit: Kit, dice: Dice) -> Iterator[Case]:
             fixed = max(data.find(b'"params"'), data.find(b'"arguments"'))
             at = dice.randrange(fixed, len(data))
             junk = dice.pick((b"", b"\0", b"\xff", b"\xc3", b'"', b"\\", b"{", b"]", b",", b"\r"))
-            yield Case.of(data[:at] + junk + data[at + dice.pick((0, 1, len(data))) :])
+            # A letter less could turn a reserved host name into a real one.
+            cut = dice.pick((0, len(data)) if data[at : at + 1].isalnum() else (0, 1, len(data)))
+            yield Case.of(data[:at] + junk + data[at + cut :])
 
 
 def _damage(request: dict[str, Any], dice: Dice) -> dict[str, Any]:

@@ -17,14 +17,14 @@ _BUSY = re.compile(r"rate.?limit|busy|too many|overload|capacity|try again", re.
 _DEFINED = (errors.HEADER_MISMATCH, errors.MISSING_CAPABILITY, errors.UNSUPPORTED_VERSION)
 _RETIRED = (errors.RESOURCE_NOT_FOUND, errors.URL_ELICITATION_REQUIRED)
 _REQUIRED = ("ping", "server/discover", "tools/list", "prompts/list", "resources/list")
-# Statuses that refuse a request for its size or timing, whatever it says.
-OVERLOADED = (408, 413, 414, 429, 431, 503)
+# Statuses that refuse a request for its size, timing or credentials, whatever it says.
+UNJUDGED = (401, 408, 413, 414, 429, 431, 503)
 
 
 def judge_error(sent: Sent, error: Any, revision: str, catalog: Catalog) -> Iterator[Violation]:
     code, text = error["code"], error["message"]
     said = f"{code} {text[:200]!r}"
-    if _BUSY.search(text) or sent.status in OVERLOADED or sent.message.headers:
+    if _BUSY.search(text) or sent.status in UNJUDGED or sent.message.headers:
         return
     if (
         revision == MODERN
@@ -117,7 +117,7 @@ def judge_head(
     accepted = 200 <= status < 300
     if not re.fullmatch(r"[\x21-\x7e]+", headers.get(names.SESSION, "-")):
         yield Violation("http-session", "characters", "The session id is not visible ASCII.")
-    if status in OVERLOADED:
+    if status in UNJUDGED:
         return
     if sent.flaw or sent.murky:
         if status >= 500:

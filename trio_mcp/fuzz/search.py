@@ -192,7 +192,8 @@ class Search:
             cost += (now := time.monotonic()) - clock
             # Finding out how long a tool takes comes first, since other sources depend on it.
             learning = source.subject and not source.subject.timed and not outcome.broke
-            source.debt, clock = source.debt + cost / source.share / (20 if learning else 1), now
+            weight = 0.05 if learning else 2 if outcome.broke else 1
+            source.debt, clock = source.debt + weight * cost / source.share, now
             if session.spent or stop():
                 return None
             source, case = self._choose()

@@ -184,6 +184,8 @@ class Session:
         judge, wire = self.judge, self.wire
         started = trio.current_time()
         patience += case.needs + (self.launcher.startup if case.bare and wire.child else 0)
+        # An HTTP exchange is closed when its case ends, so a late answer could not be judged.
+        brief = max(brief, 0.2) if isinstance(wire, HTTPWire) else brief
         judge.begin(case)
         self.history.append(case)
         self._stderr_before = self.stderr
@@ -269,11 +271,9 @@ class Session:
             reads = ping.barrier and bool(ping.response or ping.status)
             minor = reads and all(_is_minor(sent) or self._mistaken(sent) for sent in waiting)
             end = judge.moved + (brief if minor else patience)
-            working = [sent for sent in waiting if sent.progress]
-            if now >= end or wire.blocked or (working and now > started + 2 * patience):
-                return self._stalled(
-                    waiting, reads and not wire.blocked, now < end and bool(working)
-                )
+            endless = now > started + patience * (2 if waiting[0].progress else 10)
+            if now >= end or wire.blocked or endless:
+                return self._stalled(waiting, reads and not wire.blocked, endless and now < end)
             due = judge.moved + (0.6 * patience if nudges else _FIRST_NUDGE)
             if len(nudges) < 2 and not (judge.case and judge.case.bare):
                 if now >= due:
@@ -289,7 +289,7 @@ class Session:
         judge.owed.clear()
         culprit, cause = self._culprit()
         if working:
-            detail = "The call was still reporting progress when we stopped waiting."
+            detail = "The server was still at work on it when we stopped waiting."
             judge.violations.append(Violation("slow", waiting[0].subject, detail, waiting[0]))
         elif not reads:
             detail = f"The server stopped answering after {cause}."
@@ -299,7 +299,9 @@ class Session:
             huge = any(len(sent.message.data) > HUGE for sent in judge.current)
             waiting = [sent for sent in waiting if not (sent.barrier and huge)]
             for sent in waiting:
-                if check := sent.owed or (None if sent.flaw or sent.murky else "no-response"):
+                # On HTTP a notification, too, is owed a status.
+                notified = sent.method and not (sent.flaw or sent.message.headers)
+                if check := sent.owed or (notified and "no-response"):
                     what = f"the request after {cause}" if sent.barrier else sent.subject
                     what = what if sent.alone or sent.flaw or sent.barrier else self._company()
                     if self._mistaken(sent):
@@ -353,4 +355,5 @@ class Session:
 
 def _is_minor(sent: Sent) -> bool:
     """Whether a server that is going to answer this has no work to do first."""
-    return bool(sent.flaw or sent.refusal or sent.owed == "batch") and len(sent.message.data) < HUGE
+    odd = sent.flaw or sent.refusal or sent.owed == "batch" or sent.message.verb == "GET"
+    return bool(odd) and len(sent.message.data) < HUGE

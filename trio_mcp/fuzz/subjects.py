@@ -100,19 +100,27 @@ class Subject:
         return dice.pick(self.corpus or self.bases[:1])
 
     def admits(self, arguments: Any) -> bool:
-        if self._caps or self._banned:
-            for path, value in walk(arguments):
-                key = _general(path)
-                if magnitude(value) >= self._caps.get(key, math.nan):
+        if not (self._caps or self._banned):
+            return True
+        # Sizes multiply, as a count of copies does with the length of what is copied.
+        work, most = max(1, len(encode(arguments)) / 200), 0.0
+        for path, value in walk(arguments):
+            key = _general(path)
+            if value in self._banned.get(key, ()):
+                return False
+            if cap := self._caps.get(key):
+                if (size := magnitude(value)) >= cap:
                     return False
-                if value in self._banned.get(key, ()):
-                    return False
-        return True
+                if size > 1 and not isinstance(value, list) and len(str(value)) < 50:
+                    work, most = work * size, max(most, cap)
+        return not most or work < most
 
     def search(self, writer: Writer, dice: Dice, timeout: float, pack: bool) -> Source:
         """With `pack`, random cases of a quick subject go several to a write."""
         for base in self.bases if self.latency is None else self.bases[:1]:
-            outcome = yield self._case(writer, base, timeout if self.latency is None else None)
+            outcome = yield self._case(
+                writer, base, min(timeout, 2) if base is self.bases[0] else None
+            )
             if not outcome.broke:
                 self.latency = min(self.latency or math.inf, outcome.seconds)
                 self._study(base, outcome, dice)

@@ -9,6 +9,7 @@ from .case import CALLS, Case, Path, dig, encode, loose, put, walk
 from .catalog import Catalog
 from .checks import Violation
 from .expect import Sent
+from .generate import DURATION
 from .search import BRIEF, PATIENCE
 from .session import Launcher, Outcome
 from .shrink import smaller
@@ -83,7 +84,7 @@ class Triage:
             transcript = []
             for index, case in enumerate(cases, 1 - len(cases)):
                 # Silence from cases long before the last is not what we are looking for.
-                brief = min(patience / 4, 1) if index > -3 and wanted.is_silence else BRIEF
+                brief = BRIEF if index < -2 else min(patience / 4, 1 if wanted.is_silence else 0.1)
                 outcome = await session.run(case, patience, brief, 0 if index else _LINGER)
                 transcript = outcome.transcript = (transcript + outcome.transcript)[-400:]
                 for violation in outcome.violations:
@@ -172,9 +173,14 @@ class Triage:
         if not sent.alone and not await self._stalls_alone(catalog, sent):
             return None
         tool = catalog.tools.get(sent.name)
-        waits = _WAITS.search(f"{sent.name} {dig(tool, 'description')}") and not sent.flaw
-        if waits and (suspect.violation.check == "no-response" or not _sizes(body)):
-            detail = "The call did not finish, in a tool that says that it waits."
+        times = [
+            v
+            for path, v in walk(dig(body, "params", "arguments"))
+            if path and DURATION.search(str(path[-1]))
+        ]
+        says_so = _WAITS.search(f"{sent.name} {dig(tool, 'description')}") and not sent.flaw
+        if any(magnitude(time) >= 1 for time in times) or (says_so and not times):
+            detail = "The call did not finish, but its arguments or description say that it waits."
             return Violation("slow", sent.subject, detail, sent)
         for path, value in _sizes(body)[:4]:
             if seconds := await self._climb(catalog, body, path, value):
