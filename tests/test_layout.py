@@ -1,0 +1,65 @@
+"""The shape of the package: which way imports point, what is exported, and what loads when."""
+
+import ast
+import subprocess
+import sys
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+
+import trio_mcp
+
+ROOT = Path(trio_mcp.__file__).parent
+LAYERS = """
+    __main__ cli fuzz testing pool client server auth tools _httpd _stream _concurrency _protocol
+    codec _lenient types errors _version
+"""
+HEAVY = {"httpx", "httptools", "cryptography", "joserfc", "jsonschema_rs", "typer", "rich", "anyio"}
+
+
+def imports(node, package):
+    """The modules that code imports when it runs, which leaves out imports for type checking."""
+    if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
+        return
+    if isinstance(node, ast.Import):
+        yield from (alias.name for alias in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        base = resolve_name("." * node.level + (node.module or ""), package)
+        yield from (f"{base}.{alias.name}" for alias in node.names)
+    for child in ast.iter_child_nodes(node):
+        yield from imports(child, package)
+
+
+def test_imports_point_down_and_none_is_of_another_event_loop():
+    layers, wrong = LAYERS.split(), []
+    for path in ROOT.rglob("*.py"):
+        parts = path.relative_to(ROOT).with_suffix("").parts
+        allowed = layers if parts[0] == "__init__" else layers[layers.index(parts[0]) :]
+        for name in imports(ast.parse(path.read_bytes()), ".".join(("trio_mcp", *parts[:-1]))):
+            top, layer, *_ = *name.split("."), ""
+            if top in ("asyncio", "anyio") or (top == "trio_mcp" and layer not in allowed):
+                wrong.append(f"{'/'.join(parts)} imports {name}")
+    assert wrong == []
+
+
+def test_the_exports_resolve_and_are_the_ones_that_type_checkers_see():
+    tree = ast.parse((ROOT / "__init__.py").read_bytes())
+    block = next(node for node in tree.body if isinstance(node, ast.If))
+    typed = {alias.name for statement in block.body for alias in statement.names}
+    assert typed == set(dir(trio_mcp))
+    assert all(getattr(trio_mcp, name).__name__ == name for name in typed)
+
+
+@pytest.mark.parametrize(
+    ("program", "unwanted"),
+    [
+        ("from trio_mcp import codec, types", HEAVY | {"trio"}),
+        ("import trio_mcp; s = trio_mcp.Server('s'); s.tool(lambda: 1, name='f'); s.run()", HEAVY),
+    ],
+)
+def test_heavy_libraries_load_only_when_used(program, unwanted):
+    command = [sys.executable, "-c", f"{program}; import sys; print(*sys.modules)"]
+    loaded = subprocess.run(command, input="", capture_output=True, text=True, check=True).stdout
+    assert "msgspec" in loaded.split()
+    assert unwanted & set(loaded.split()) == set()
