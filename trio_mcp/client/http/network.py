@@ -9,6 +9,7 @@ import socket
 import ssl
 import time
 from collections import deque
+from functools import cache
 from urllib.request import getproxies, proxy_bypass
 
 import httpx
@@ -25,6 +26,8 @@ _SOCKET_OPTIONS = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [
     for name, value in {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 6}.items()
     if hasattr(socket, name)
 ]
+
+_stock_context = cache(httpx.create_ssl_context)
 
 Lane = httpx.AsyncHTTPTransport
 
@@ -46,11 +49,8 @@ class Network:
         if given is None:
             self._route = proxy or _proxy_from_environment(url)
             # Loading the trusted certificates takes longer than the rest of connecting.
-            self._context = (
-                httpx.create_ssl_context(verify)
-                if url.scheme == "https"
-                else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-            )
+            is_plain = url.scheme == "http"
+            self._context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if is_plain else _tls(verify)
             # An unusable proxy setting shows here, and not as a request that may have run.
             self._idle.append((time.monotonic(), self._new_lane()))
 
@@ -60,7 +60,7 @@ class Network:
             return self._given
         if self._own is None:
             trust_env = self._route is not None or not is_loopback(self._url.host)
-            context = httpx.create_ssl_context(self._verify)
+            context = _tls(self._verify)
             self._own = httpx.AsyncClient(verify=context, proxy=self._proxy, trust_env=trust_env)
         return self._own
 
@@ -121,6 +121,10 @@ class Network:
         return Lane(
             self._context, proxy=self._route, limits=_LIMITS, socket_options=_SOCKET_OPTIONS
         )
+
+
+def _tls(verify: bool | ssl.SSLContext) -> ssl.SSLContext:
+    return _stock_context(verify) if isinstance(verify, bool) else verify
 
 
 def _proxy_from_environment(url: httpx.URL) -> str | None:
