@@ -1,5 +1,6 @@
 """What the client commands do once they are connected."""
 
+import logging
 import time
 from pathlib import Path
 from typing import Any
@@ -55,6 +56,7 @@ async def inspect_all(terminal: Terminal, config: Path) -> None:
     from ..pool.pool import open_pool
     from .tables import print_servers
 
+    logging.getLogger("trio_mcp").setLevel(logging.ERROR)  # The table says it.
     async with open_pool(config, wait=_PATIENCE, max_restarts=0, **terminal.options) as pool:
         servers: dict[str, dict[str, Any]] = {}
         for name, state in pool.states.items():

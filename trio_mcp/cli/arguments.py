@@ -67,7 +67,7 @@ def value_of(texts: list[str], name: str, root: types.JSONObject) -> Any:
     if len(texts) == 1:
         text, loose = texts[0], _loosely(texts[0])
         # Where the schema would take anything, 5 is meant as a number.
-        is_untyped = not (problem_with({name: None}, alone) or problem_with({name: []}, alone))
+        is_untyped = not any(problem_with({name: sample}, alone) for sample in ("", 0, [], {}))
         truth = _TRUTHS.get(text.lower(), text)
         readings = [loose] if is_untyped else [text, loose, truth, *readings]
     for reading in readings:
