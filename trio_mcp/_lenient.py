@@ -27,22 +27,21 @@ _ESCAPE = re.compile(
 _MAX_DECODERS = 1024
 
 
-class _Decoders(dict[Any, Callable[[Any], Any]]):
-    """A decoder for each type. Indexing a dict costs half of what `lru_cache` does."""
-
-    def __missing__(self, kind: Any) -> Callable[[Any], Any]:
-        if len(self) >= _MAX_DECODERS:
-            self.clear()
-        decode = self[kind] = msgspec.json.Decoder(kind).decode
-        return decode
+# The codec indexes this directly, which costs far less than a call to `lru_cache`.
+decoders: dict[Any, Callable[[Any], Any]] = {}
 
 
-decoders = _Decoders()
+def _decoder(kind: Any) -> Callable[[Any], Any]:
+    if (found := decoders.get(kind)) is None:
+        if len(decoders) >= _MAX_DECODERS:
+            decoders.clear()
+        found = decoders[kind] = msgspec.json.Decoder(kind).decode
+    return found
 
 
 def decode(data: bytes, kind: Any) -> Any:
     data = _ESCAPE.sub(lambda m: rb"\ufffd" if m[1] else m[0], data.removeprefix(BOM_UTF8))
-    return _build(decoders[Raw](data), kind, "$")
+    return _build(_decoder(Raw)(data), kind, "$")
 
 
 def without_surrogates(value: Any) -> Any:
@@ -88,7 +87,7 @@ def _scrub(value: Any) -> Any:
 def _build(raw: Raw, kind: Any, path: str) -> Any:
     """Decode `raw` as `kind`, taking apart only what does not decode whole."""
     try:
-        return decoders[kind](raw)
+        return _decoder(kind)(raw)
     except msgspec.ValidationError as error:
         failure = str(error)
     options = get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
@@ -96,12 +95,12 @@ def _build(raw: Raw, kind: Any, path: str) -> Any:
     if first in b"-0123456789" and int in options:
         with suppress(msgspec.ValidationError, ArithmeticError):
             # A float refuses what is out of range, but would round a large number.
-            decoders[float](raw)
+            _decoder(float)(raw)
             if (exact := Decimal(bytes(raw).decode())) == int(exact):
                 return int(exact)
     elif first in b"[":
         for item_kind in (get_args(option)[0] for option in options if get_origin(option) is list):
-            items = decoders[list[Raw]](raw)
+            items = _decoder(list[Raw])(raw)
             return [_build(item, item_kind, f"{path}[{n}]") for n, item in enumerate(items)]
     elif first in b"{" and (built := _build_object(raw, options, path)) is not None:
         return built
@@ -110,18 +109,18 @@ def _build(raw: Raw, kind: Any, path: str) -> Any:
 
 
 def _build_object(raw: Raw, options: tuple[Any, ...], path: str) -> Any:
-    members = decoders[dict[str, Raw]](raw)
+    members = _decoder(dict[str, Raw])(raw)
     for option in options:
         if get_origin(option) is dict and get_args(option)[0] is str:
             item_kind = get_args(option)[1]
             return {key: _build(item, item_kind, f"{path}[...]") for key, item in members.items()}
         if isinstance(option, type) and issubclass(option, Struct):
             config = option.__struct_config__
-            tag = config.tag_field and decoders[Any](members.get(config.tag_field, b"null"))
+            tag = config.tag_field and _decoder(Any)(members.get(config.tag_field, b"null"))
             if tag == config.tag or (tag is None and len(options) == 1):
                 is_plain = not (config.forbid_unknown_fields or config.array_like)
                 return _build_struct(members, option, path) if is_plain else None
-    block = decoders[Any](raw) if TextContent in options and len(options) > 1 else {}
+    block = _decoder(Any)(raw) if TextContent in options and len(options) > 1 else {}
     return UnknownContent(block) if isinstance(block.get("type"), str) else None
 
 

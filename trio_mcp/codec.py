@@ -94,7 +94,8 @@ def decode(line: bytes) -> Message:
         envelope = _decode_closely(line)
     id, method = envelope.id, envelope.method
     if method is not None:
-        params = None if envelope.params == _NULL else envelope.params
+        if (params := envelope.params) == _NULL:
+            params = None  # type: ignore[assignment]
         if id is UNSET:
             return Notification(method, params)
         if id is None:
@@ -113,13 +114,14 @@ def parse(payload: Raw | bytes | None, type: type[T]) -> T: ...
 def parse(payload: Raw | bytes | None, type: Any = Any) -> Any: ...
 def parse(payload: Raw | bytes | None, type: Any = Any) -> Any:
     """Read `params`, a `result` or any other JSON as `type`, or raise `DecodeError`."""
-    data = b"{}" if payload is None else payload
+    if payload is None:
+        payload = b"{}"
     try:
-        return _decoders[type](data)
-    except _FAILURES:
+        return _decoders[type](payload)
+    except (*_FAILURES, KeyError):  # The slow path also makes the decoder for a new type.
         pass
     try:
-        return _lenient.decode(bytes(data), type)
+        return _lenient.decode(bytes(payload), type)
     except msgspec.ValidationError as error:
         raise DecodeError(str(error), INVALID_REQUEST) from None
     except msgspec.DecodeError as error:

@@ -36,7 +36,7 @@ _ALWAYS_APPLIED = ("not", "if", "then", "else", "contains", "propertyNames", "co
 _ALL_APPLIED = ("allOf", "anyOf", "oneOf", "patternProperties", "dependentSchemas", "dependencies")
 _FOR_ITEMS = ("items", "prefixItems", "additionalItems", "unevaluatedItems")
 _FOR_THE_REST = ("additionalProperties", "unevaluatedProperties")
-_BACKTRACKING = re.compile(r"\(\?<?[=!>(]|\\[1-9kgbBKG]|[*+?}]\+")
+_BACKTRACKING = re.compile(r"\(\?<?[=!>(]|\\[1-9kgKG]|[*+?}]\+")
 _TOKEN = re.compile(rf"{_BACKTRACKING.pattern}|\\.|\[(?:\\.|[^\\\[\]])*+\]|.", re.DOTALL)
 
 
