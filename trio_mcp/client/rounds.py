@@ -39,14 +39,19 @@ async def answer_rounds(
             raise ProtocolError("The server wants input, and does not say what")
         with link.held.attending(result):
             if asked.input_requests:
-                forward_to = caller.forward_to if caller else None
-                answers = await link.answers.to(asked.input_requests, forward_to)
-                retry["inputResponses"] = answers
+                retry["inputResponses"] = await _answers(link, asked.input_requests, caller)
             else:
                 await trio.sleep(min(0.01 * 2**empty_rounds, 1))
                 empty_rounds += 1
             result = await link.request(method, params | retry, caller)
     raise ProtocolError(f"The server asked for input more than {MAX_ROUNDS} times")
+
+
+async def _answers(
+    link: Link, questions: types.InputRequests, caller: Caller | None
+) -> types.JSONObject:
+    answers = await link.answers.to(questions, caller.forward_to if caller else None)
+    return {key: link.greeting.revision.answer(answer) for key, answer in answers.items()}
 
 
 async def settle(
@@ -109,7 +114,7 @@ async def follow(link: Link, id: str, caller: Caller | None, seed: types.Task | 
             message, updates = task.status_message, updates + 1
             await call_back(caller.on_progress, updates, None, message)
         if questions := {k: q for k, q in (task.input_requests or {}).items() if k not in answered}:
-            answers = await link.answers.to(questions, caller.forward_to if caller else None)
+            answers = await _answers(link, questions, caller)
             await link.request("tasks/update", {"taskId": id, "inputResponses": answers}, caller)
             answered.update(questions)
             task = None
