@@ -17,6 +17,7 @@ import msgspec
 import trio
 
 from .. import codec, types
+from .._concurrency import raise_unless_fault
 from ..errors import INTERNAL_ERROR, OVERLOADED, InvalidParamsError, RPCError
 from .context import RequestContext
 
@@ -147,15 +148,14 @@ class Calls:
             with call.scope:
                 try:
                     call.result, call.error = await body(), None
-                except (Exception, SystemExit) as error:
+                except BaseException as error:
+                    raise_unless_fault(error)
                     call.error = error
                 call.finished = True
                 call.changed()
                 # It gave up on a question. The retry that is on its way collects the outcome.
                 while call.state is not None and not call.task:
                     await call.wait()
-        except Exception as error:  # raised by clean-up code while the scope was cancelled
-            call.error = error
         finally:
             call.finished = True
             call.changed()

@@ -103,7 +103,7 @@ class Session:
 
     def _revision_for(self, method: str, meta: Meta) -> Revision:
         if meta.version is not None and meta.version not in _MODERN:
-            data = {"supported": list(REVISIONS), "requested": meta.version}
+            data = {"supported": list(REVISIONS), "requested": meta.version[:200]}
             raise RPCError(UNSUPPORTED_VERSION, "Unsupported protocol version", data)
         if meta.version is not None and meta.capabilities is not None:
             return _MODERN[meta.version]

@@ -108,7 +108,7 @@ class Tasks:
         return call.task
 
     def _ending(self, call: Call, task: types.Task) -> types.Task:
-        if call.scope.cancelled_caught:
+        if call.scope.cancel_called and call.error is not None:
             return replace(task, status="cancelled")
         if (failure := call.error) is None:
             try:
