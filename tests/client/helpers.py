@@ -23,14 +23,6 @@ EVERYTHING = {
 settle = trio.testing.wait_all_tasks_blocked
 
 
-@pytest.fixture
-async def watchdog():
-    """Turns a hang into a failure."""
-    is_mock = isinstance(trio.lowlevel.current_clock(), trio.testing.MockClock)
-    with trio.fail_after(10**7 if is_mock else 30):
-        yield
-
-
 class End(trio.abc.Channel):
     def __init__(self, sink, source):
         self.sink, self.source = sink, source

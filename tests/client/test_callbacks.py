@@ -11,8 +11,6 @@ from tests.client.helpers import Bench, Error, Fake, Hold, assert_alive, failure
 from trio_mcp import Change, types
 from trio_mcp.testing import Recorder, connect
 
-pytestmark = pytest.mark.usefixtures("watchdog")
-
 
 async def dawdle(passes):
     for _ in range(passes):

@@ -21,7 +21,6 @@ from tests.client.helpers import (
     warnings_of,
 )
 
-pytestmark = pytest.mark.usefixtures("watchdog")
 CALL, LIST = "tools/call", "tools/list"
 
 

@@ -23,8 +23,6 @@ from tests.client.helpers import (
 )
 from trio_mcp.testing import Recorder, connect
 
-pytestmark = pytest.mark.usefixtures("watchdog")
-
 
 def assert_withdrawn(wire, era, transport="memory"):
     """Modern HTTP closes the response stream. Everything else sends one notice."""

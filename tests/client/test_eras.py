@@ -21,7 +21,6 @@ from tests.client.helpers import (
 )
 from trio_mcp.testing import Recorder, connect
 
-pytestmark = pytest.mark.usefixtures("watchdog")
 DISCOVER = "server/discover"
 
 

@@ -29,8 +29,6 @@ from trio_mcp import TransportError, codec
 from trio_mcp.client.transport import SessionLost
 from trio_mcp.testing import Recorder, connect
 
-pytestmark = pytest.mark.usefixtures("watchdog")
-
 
 async def test_the_client_knows_its_server(era, transport):
     async with connect(Bench(instructions="Be kind"), era=era, transport=transport) as client:

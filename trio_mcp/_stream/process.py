@@ -99,8 +99,8 @@ class Child:
                 await self.process.wait()
             with trio.move_on_after(0.1, shield=True):
                 await self._stderr_ended.wait()
-            for stream in (self.stdout, self._stderr):
-                await trio.aclose_forcefully(stream)
+            async with self.stdout, self._stderr:
+                pass  # Both are closed, even if the first raises `Cancelled`.
 
     async def _discard_output(self) -> None:
         with suppress(trio.BrokenResourceError, trio.ClosedResourceError, trio.BusyResourceError):

@@ -1,0 +1,1 @@
+from tests.client.conftest import pytest_runtest_setup  # noqa: F401
