@@ -79,30 +79,30 @@ class Endpoint:
         else:
             raise Refusal(406, f"Accept must allow {EVENTS}.")
 
-    async def _post(self, request: Request, reply: Reply) -> None:
+    def _post(self, request: Request, reply: Reply) -> Awaitable[None]:
         body = request.body.removeprefix(BOM_UTF8)
         try:
             message = codec.decode(body)
         except DecodeError as error:
-            return await self._post_other(body, error, request, reply)
+            return self._post_other(body, error, request, reply)
         version = request.headers.get(headers.VERSION)
         is_modern = version is not None and version not in _LEGACY_VERSIONS
         if isinstance(message, codec.Request):
             if (stated := self._admit(message, request, is_modern)) is None:
                 if message.method == "initialize":
-                    return await self._sessions.initialize(message, request, reply)
+                    return self._sessions.initialize(message, request, reply)
                 _check_supported(version, message.id)
             if is_modern or stated is not None:
                 exchange = ModernExchange(message, request, reply, self._pacer)
-                return await exchange.serve(self._modern.handle)
+                return exchange.serve(self._modern.handle)
         elif is_modern:
             _check_supported(version, None)
             if not isinstance(message, codec.Notification):
                 raise Refusal(400, f"A client of revision {version} sends no responses.")
             with suppress(DecodeError):
                 self._modern.notified(message, request.user)
-            return await reply.whole(202)
-        await self._sessions.find(request).post([message], False, request, reply)
+            return reply.whole(202)
+        return self._sessions.find(request).post([message], False, request, reply)
 
     async def _post_other(
         self, body: bytes, error: DecodeError, request: Request, reply: Reply

@@ -102,11 +102,11 @@ class HTTPSession(Session):
         super().close()
         self._sessions.open.pop(self.id, None)
         self._life.cancel()
-        self.pending.fail(TransportError("The session has ended"))
         self.standalone.finish()
         for exchanges in self.running.values():
             for exchange in exchanges:
                 exchange.scope.cancel()
+        self.pending.fail(TransportError("The session has ended"))
         for stream in self._resumable.values():
             stream.kept.clear()
 
