@@ -95,7 +95,7 @@ def decode(line: bytes) -> Message:
     id, method = envelope.id, envelope.method
     if method is not None:
         if (params := envelope.params) == _NULL:
-            params = None  # type: ignore[assignment]
+            params = None
         if id is UNSET:
             return Notification(method, params)
         if id is None:
