@@ -146,9 +146,8 @@ class Run:
             if done or self._left() < max(options.max_time / 10, 2 * self.launcher.start_cost):
                 break
         tally = self.launcher.tally
-        for name in self.report.called_tools:
-            if not tally[f"served tools/call {name}"]:
-                self.note(f"No call of {name} succeeded, so little of it was tested.")
+        if idle := [n for n in self.report.called_tools if not tally[f"served tools/call {n}"]]:
+            self.note(f"No call succeeded, so little was tested, of: {', '.join(idle)}.")
 
     def _left(self) -> float:
         return self.deadline - trio.current_time()

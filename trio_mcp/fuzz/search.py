@@ -20,6 +20,8 @@ from .values import Dice, pools
 PATIENCE = 1.0
 BRIEF = 0.005
 _PREPARE_TIMEOUT = 10
+# About half a minute of the other sources' time.
+_STUCK_DEBT = 0.4
 
 # Called with each outcome, and the cases that the connection has seen up to it.
 Observer = Callable[[Catalog, list[Case], Outcome], None]
@@ -31,8 +33,8 @@ class _Source:
     share: float
     # Seconds used, divided by the share. The source with the least goes next.
     debt: float = 0
-    outcome: Outcome | None = None
     subject: Subject | None = None
+    held: Case | None = None
 
 
 def _plain(cases: Iterator[Case | None]) -> Generator[Case | None, Any, None]:
@@ -148,12 +150,21 @@ class Search:
     def _choose(self) -> tuple[_Source, Case]:
         while True:
             source = min(self._sources, key=lambda source: source.debt)
-            try:
-                if case := source.cases.send(source.outcome):
-                    return source, case
-                source.debt += 0.002
-            except StopIteration:
-                self._sources.remove(source)
+            if case := source.held:
+                source.held = None
+                return source, case
+            self._advance(source, None)
+
+    def _advance(self, source: _Source, outcome: Outcome | None) -> None:
+        """Tell a source how its case went, and take its next one."""
+        try:
+            source.held = source.cases.send(outcome)
+        except StopIteration:
+            self._sources.remove(source)
+        if source.subject and source.subject.stuck:
+            source.debt += _STUCK_DEBT
+        elif not source.held:
+            source.debt += 0.002
 
     async def run(self, stop: Callable[[], bool], observe: Observer) -> None:
         """Run cases until told to stop, with a new session whenever one is used up."""
@@ -166,7 +177,7 @@ class Search:
                     await session.greet(case)
                 except CannotRun as error:
                     # A server need not speak an older revision, but it has to come back.
-                    self._next = None
+                    self._next = None if case.revision else self._next
                     self.lost = error if failed and not case.revision else None
                     failed = not case.revision
                     continue
@@ -185,7 +196,7 @@ class Search:
         """Run cases on one session. Returns a case that it could not take."""
         patience = min(PATIENCE, self.timeout)
         while True:
-            source.outcome = outcome = await session.run(case, patience, BRIEF)
+            outcome = await session.run(case, patience, BRIEF)
             observe(self.catalog, session.history, outcome)
             # Who breaks the server pays for its next start.
             cost = self.launcher.start_cost if session.broken else 0
@@ -194,6 +205,8 @@ class Search:
             learning = source.subject and not source.subject.timed and not outcome.broke
             weight = 0.05 if learning else 2 if outcome.broke else 1
             source.debt, clock = source.debt + weight * cost / source.share, now
+            if source.subject:  # At once, since the other sources go by what it learns.
+                self._advance(source, outcome)
             if session.spent or stop():
                 return None
             source, case = self._choose()

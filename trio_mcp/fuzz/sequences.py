@@ -170,7 +170,7 @@ def cancellations(kit: Kit, dice: Dice, first: bool) -> Iterator[Case | None]:
     if first and kit.writer.modern:
         # This era lets an id be used again once it is answered. A legacy session does not.
         yield Case.of(kit.writer.ping(0))
-    while first and not all(subject.timed for subject in kit.subjects):
+    while first and not all(subject.timed or subject.stuck for subject in kit.subjects):
         yield None
     while True:
         slow = [subject for subject in kit.subjects if subject.slow]

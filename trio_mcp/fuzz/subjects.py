@@ -47,7 +47,9 @@ class Subject:
         self.ready = False
         # Whether it is known by now which values are expensive.
         self.calibrated = False
-        self.gives_handles = self.timed = False
+        self.gives_handles = False
+        # Whether its first calls have shown how long it takes, or have got no answer.
+        self.timed = self.stuck = False
         # Seconds that a plain call takes, once known.
         self.latency: float | None = None
         # Arguments that were served, one set for each kind of reply.
@@ -117,15 +119,7 @@ class Subject:
 
     def search(self, writer: Writer, dice: Dice, timeout: float, pack: bool) -> Source:
         """With `pack`, random cases of a quick subject go several to a write."""
-        for base in self.bases if self.latency is None else self.bases[:1]:
-            outcome = yield self._case(
-                writer, base, min(timeout, 2) if base is self.bases[0] else None
-            )
-            if not outcome.broke:
-                self.latency = min(self.latency or math.inf, outcome.seconds)
-                self._study(base, outcome, dice)
-        if not self.timed and (self.latency or 0) > 0.2:
-            self._note_slow(base, outcome)
+        yield from self._first_calls(writer, dice, timeout)
         for name, node in self.node.branches[0].members.items():
             for value in _DURATIONS if DURATION.search(name) and node.branches[0].is_number else ():
                 arguments = self.bases[-1] | {name: value}
@@ -154,6 +148,21 @@ class Subject:
                 calls = {sent.id: sent for sent in outcome.sents}
                 for arguments, request in zip(drawn, requests, strict=True):
                     self._learn(arguments, calls.get(request["id"]), dice)
+
+    def _first_calls(self, writer: Writer, dice: Dice, timeout: float) -> Source:
+        for base in self.bases if self.latency is None else self.bases[:1]:
+            # Whether it is stuck or only slow can wait until everything else has had its turn.
+            for needs in (timeout,) if self.stuck else (None, timeout):
+                outcome = yield self._case(writer, base, needs)
+                silent = any(violation.is_silence for violation in outcome.violations)
+                self.stuck = outcome.broke and silent and self.latency is None
+                if not self.stuck:
+                    break
+            if not outcome.broke:
+                self.latency = min(self.latency or math.inf, outcome.seconds)
+                self._study(base, outcome, dice)
+        if not self.timed and (self.latency or 0) > 0.2:
+            self._note_slow(base, outcome)
 
     def _draw(self, plans: list[Iterator[Any]], dice: Dice) -> Any:
         arguments = (
