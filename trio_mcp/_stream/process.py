@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from typing import Any
 
 import trio
 
@@ -35,9 +36,11 @@ class Child:
         self._stderr_ended = trio.Event()
 
     def wire(self, limit: int) -> Wire:
-        if sys.platform == "win32":
-            return StreamWire(self.stdout, self.stdin, limit)
-        return PipeWire(self.stdout.fileno(), self.stdin.fileno(), limit)  # type: ignore[attr-defined]
+        if sys.platform != "win32":
+            assert isinstance(self.stdout, trio.lowlevel.FdStream)
+            assert isinstance(self.stdin, trio.lowlevel.FdStream)
+            return PipeWire(self.stdout.fileno(), self.stdin.fileno(), limit)
+        return StreamWire(self.stdout, self.stdin, limit)
 
     @property
     def stderr_tail(self) -> str:
@@ -124,6 +127,7 @@ async def open_child(
             shutil.which(command[0], path=environment.get("PATH")) or command[0],
             *command[1:],
         ]
+    own_group: dict[str, Any] = {"start_new_session": True}  # Windows ignores it.
     async with open_nursery() as nursery:
         try:
             process = await trio.lowlevel.open_process(
@@ -133,7 +137,7 @@ async def open_child(
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
-                start_new_session=True,
+                **own_group,
             )
         except (OSError, ValueError) as error:
             message = f"Cannot start {command[0]!r}: {error}"

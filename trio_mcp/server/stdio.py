@@ -4,7 +4,7 @@ import os
 import stat
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 import trio
@@ -91,25 +91,23 @@ def _claim_stdio(limit: int, portable: bool) -> Iterator[Wire]:
     os.dup2(2, 1)
     sys.stdout.flush()
     printed_to, sys.stdout = sys.stdout, sys.stderr
-    # A terminal is shared with the shell, so it must stay blocking. A file cannot be polled.
-    direct = not portable and sys.platform != "win32" and _is_pipe(source) and _is_pipe(sink)
-    modes = {fd: os.get_blocking(fd) for fd in (source, sink)} if direct else {}
-    try:
-        for fd in modes:
-            os.set_blocking(fd, False)
-        if direct:
-            yield PipeWire(source, sink, limit)
-        else:
-            yield StreamWire(BlockingFile(source), BlockingFile(sink), limit)
-    finally:
-        sys.stdout = printed_to
-        sys.stdout.flush()
-        os.dup2(source, 0)
-        os.dup2(sink, 1)
-        # A thread may still be blocked on the others, and closing one would wait for it.
-        for fd, blocking in modes.items():
-            os.set_blocking(fd, blocking)
-            os.close(fd)
+    with ExitStack() as stack:
+        # These descriptors stay open: a thread may be blocked on one, and closing would wait.
+        wire: Wire = StreamWire(BlockingFile(source), BlockingFile(sink), limit)
+        # A terminal is shared with the shell, so it must stay blocking. A file cannot be polled.
+        if sys.platform != "win32" and not portable and _is_pipe(source) and _is_pipe(sink):
+            for fd in (source, sink):
+                stack.callback(os.close, fd)
+                stack.callback(os.set_blocking, fd, os.get_blocking(fd))
+                os.set_blocking(fd, False)
+            wire = PipeWire(source, sink, limit)
+        try:
+            yield wire
+        finally:
+            sys.stdout = printed_to
+            sys.stdout.flush()
+            os.dup2(source, 0)
+            os.dup2(sink, 1)
 
 
 def _is_pipe(fd: int) -> bool:
