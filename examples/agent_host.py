@@ -60,4 +60,7 @@ async def main(config: str | Path) -> None:
 
 
 if __name__ == "__main__":
-    trio.run(main, sys.argv[1] if sys.argv[1:] else Path(__file__).with_name(".mcp.json"))
+    try:
+        trio.run(main, sys.argv[1] if sys.argv[1:] else Path(__file__).with_name(".mcp.json"))
+    except* KeyboardInterrupt:
+        print()

@@ -3,7 +3,6 @@
 import os
 import signal
 import sys
-from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
@@ -13,6 +12,7 @@ from trio_mcp import Context, Server, ToolError, types
 
 HOSTILE = "\x1b]0;title\x07\x1b[2J\x9b31m[bold]x[/nothing]\rover\u202e"
 server = Server("fixture", "1.2", instructions="Use with care.")
+stopped = trio.Event()
 
 
 @server.tool
@@ -27,14 +27,18 @@ async def die() -> str:
 
 
 @server.tool
-async def hang(ctx: Context, marker: str = "") -> str:
-    """Reports its process id as progress, and writes `marker` if it is cancelled."""
+async def hang(ctx: Context, asks: bool = False) -> str:
+    """Reports its process id as progress."""
     try:
         await ctx.progress(1, None, str(os.getpid()))
-        await trio.sleep_forever()
+        await (ctx.elicit("Well?", bool) if asks else trio.sleep_forever())
     finally:
-        if marker:
-            Path(marker).write_text("cancelled")  # noqa: ASYNC240
+        stopped.set()
+
+
+@server.tool
+async def hang_stopped() -> None:
+    await stopped.wait()
 
 
 @server.tool
@@ -91,6 +95,21 @@ async def hostile(ctx: Context, fails: bool = False) -> str:
 @server.tool
 async def picture() -> list[types.ContentBlock]:
     return [types.TextContent("A dot"), types.ImageContent.from_bytes(b"\x89\x00\x1b", "image/png")]
+
+
+@server.tool(task=True)
+async def job(ctx: Context) -> str:
+    return f"Done for {await ctx.elicit('For whom?', str)}"
+
+
+@server.tool(
+    input_schema={
+        "type": "object",
+        "properties": {"region": {"type": "string", "x-mcp-header": "Region"}},
+    }
+)
+async def routed(region: str, ctx: Context) -> str:
+    return ctx.headers["mcp-param-region"]
 
 
 @server.tool

@@ -126,6 +126,29 @@ async def test_a_server_that_dies_is_started_again_with_its_subscriptions(era, u
             assert await anext(changes) == Change("resource", "note://a")
 
 
+@upstream_eras
+async def test_giving_up_during_a_question_cancels_the_call(era, upstream_era):
+    async def give_up(params):
+        scope.cancel()
+        await trio.sleep_forever()
+
+    with proxy("stdio", SERVER, "--era", upstream_era) as target:
+        async with connect(target, era=era, on_elicit=give_up) as client:
+            with trio.CancelScope() as scope:
+                await client.call_tool("hang", {"asks": True})
+            await client.call_tool("hang_stopped")
+    assert scope.cancelled_caught
+
+
+async def test_tasks_and_mirrored_headers_pass(era):
+    with peers.serving(FIXTURE) as (url, _), proxy("stdio", url) as target:
+        async with connect(target, era=era, on_elicit=lambda _: {"value": "Bo"}) as client:
+            task = await client.start_tool("job")
+            assert (task.id is not None) == (era == "modern")
+            assert (await task.result()).text == "Done for Bo"
+            assert (await client.call_tool("routed", {"region": "north"})).text == "north"
+
+
 @pytest.mark.parametrize("is_same_client", [True, False])
 async def test_a_question_of_no_known_call_never_reaches_another_client(era, is_same_client):
     asked, is_hanging = [], trio.Event()

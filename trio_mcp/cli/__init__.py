@@ -1,8 +1,14 @@
 """The `trio-mcp` command: parsing and printing only."""
 
+import sys
+
 
 def main() -> None:
-    # Imported here, so that a server started through `cli.script` pays for none of it.
+    # A host waits for `run FILE` each time it starts, and the parser would double that wait.
+    if len(words := sys.argv[1:]) == 2 and words[0] == "run" and not words[1].startswith("-"):
+        from .script import serve
+
+        return serve(words[1], [])
     from .app import run_app
 
     run_app()

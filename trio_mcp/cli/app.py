@@ -1,5 +1,6 @@
 """The list of commands, and how they end."""
 
+import io
 import logging
 import sys
 
@@ -24,6 +25,8 @@ app.add_typer(auth.app, name="auth")
 
 
 def run_app() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale, since JSON is
     logging.lastResort = SafeLog(logging.WARNING)
     try:
         status = app(prog_name="trio-mcp", standalone_mode=False)

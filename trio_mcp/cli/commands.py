@@ -12,7 +12,7 @@ Wire = Annotated[bool, typer.Option("--wire", help="Show the traffic and the ser
 Values = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="[NAME=VALUE]...",
+        metavar="NAME=VALUE",
         help="Or NAME:=JSON. Or one JSON object: as text, as @FILE, or as - for stdin.",
     ),
 ]
@@ -120,7 +120,7 @@ def watch(
     target: Target,
     uris: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[URI]...", help="Watch these resources, besides the lists."),
+        typer.Argument(metavar="URI", help="Watch these resources, besides the lists."),
     ] = None,
     config: Config = None,
     header: Headers = None,
@@ -143,7 +143,7 @@ def run(
         str, typer.Argument(metavar="FILE", help="A .py file, or FILE:NAME for one of its servers.")
     ],
     args: Annotated[
-        list[str] | None, typer.Argument(metavar="[-- ARG...]", help="The file's own arguments.")
+        list[str] | None, typer.Argument(metavar="ARG", help="The file's own arguments, after --.")
     ] = None,
     port: Port = None,
     host: Host = None,
@@ -154,7 +154,7 @@ def run(
     ] = None,
     redis: Annotated[
         str | None,
-        typer.Option(metavar="URL", envvar="TRIO_MCP_REDIS", help="The store that workers share."),
+        typer.Option(metavar="URL", help="The store that workers share."),
     ] = None,
     stateless: Annotated[
         bool, typer.Option("--stateless", help="Keep nothing between requests.")

@@ -39,7 +39,7 @@ async def _field(name: str, field: types.JSONObject, is_required: bool) -> Any:
     """`None` for a field that is left empty, which the client fills with its default."""
     choices, default = _choices(field), field.get("default")
     is_list = field.get("type") == "array"
-    hints = [field.get("description")]
+    hints = [field.get("format")]
     if choices:
         options = ", ".join(k if k == title else f"{k} = {title}" for k, title in choices.items())
         hints.append(f"any of {options}; with commas" if is_list else f"one of {options}")
@@ -50,6 +50,8 @@ async def _field(name: str, field: types.JSONObject, is_required: bool) -> Any:
     elif not is_required:
         hints.append("optional")
     label = field.get("title") or name or "Answer"
+    if description := field.get("description"):
+        note(f"  # {one_line(description)}")
     about = "; ".join(str(hint) for hint in hints if hint)
     schema = {"type": "object", "properties": {"answer": field}}
     while True:
@@ -60,7 +62,8 @@ async def _field(name: str, field: types.JSONObject, is_required: bool) -> Any:
         value = value_of(texts, "answer", schema)
         if not (problem := problem_with({"answer": value}, schema) if line else "It is required"):
             return value
-        note(f"  {one_line(problem)}")
+        problem = "That is not among the choices" if choices and line else problem
+        note(f"  {one_line(problem.partition(' - at `')[0])}.")
         if not os.isatty(0):  # The next line was meant for the next field.
             raise EOFError
 

@@ -10,8 +10,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from ..errors import MCPError
 from ..server.server import Server
-from .text import fail
+from .text import explain, fail
 
 _OTHER_SDKS = {"mcp", "fastmcp"}
 _run = Server.run
@@ -25,6 +26,8 @@ def run_server(server: Server, http_options: dict[str, Any], redis: str | None =
 
             server.store = RedisStore(redis)
         _run(server, **http_options)
+    except MCPError as error:
+        fail(explain(error))
     except (ValueError, ImportError) as error:
         *_, (frame, _line) = traceback.walk_tb(error.__traceback__)
         if not frame.f_globals["__name__"].startswith("trio_mcp."):

@@ -37,7 +37,7 @@ def _names(ctx: typer.Context) -> list[str]:
 
 Target = Annotated[str, typer.Argument(metavar="TARGET", help=TARGET_HELP, autocompletion=_names)]
 AnyTarget = Annotated[
-    str | None, typer.Argument(metavar="[TARGET]", help=TARGET_HELP, autocompletion=_names)
+    str | None, typer.Argument(metavar="TARGET", help=TARGET_HELP, autocompletion=_names)
 ]
 Config = Annotated[
     Path | None,

@@ -52,6 +52,8 @@ def explain(error: Exception) -> str:
         return text if "auth login" in text else f"{text}. Sign in with `trio-mcp auth login URL`."
     if isinstance(error, HTTPError):
         return f"{text:.300}. Check the URL: an endpoint's path is often /mcp."
+    if text.startswith("Cannot listen"):
+        return f"{text}. Choose another --port or --host."
     if isinstance(error, TransportError) and not error.may_have_run:
         return f"{text}. Check TARGET, and that the server is installed or running."
     if isinstance(error, TransportError | ProtocolError):

@@ -123,8 +123,9 @@ def _read(path: Path) -> tuple[str, Any]:
             text = extra.sub(lambda match: match["string"] or re.sub(".", " ", match[0]), text)
         return text, json.loads(text, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
+        found = repr(error.doc[error.pos]) if error.doc[error.pos :] else "the end of the file"
         raise ValueError(
-            f"{path}, line {error.lineno}, column {error.colno}: {error.msg}"
+            f"{path}, line {error.lineno}, column {error.colno}: {error.msg} (at {found})"
         ) from None
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1

@@ -112,7 +112,7 @@ class Member:
         lists: dict[str, Any] = {change.kind: True for change in wanted if change.uri is None}
         uris = [change.uri for change in wanted if change.uri is not None]
         has_begun, tries = False, 0
-        while self.state != "failed":
+        while not (has_begun and self.state == "failed"):
             began = trio.current_time()
             try:
                 async with self.client.listen(**lists, uris=uris) as changes:

@@ -4,7 +4,7 @@ On a shared wire, logs, notifications and a legacy server's questions name no re
 passed on only where they cannot reach the wrong client.
 """
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any, get_args
 from weakref import WeakSet
@@ -29,6 +29,8 @@ from ..errors import INTERNAL_ERROR, DecodeError, RPCError
 from ..server.context import RequestContext
 from ..server.session import Session
 
+# Notifications kept for a legacy session that does not read them. Later ones are dropped.
+_MAX_UNREAD = 1000
 _SEVERITY = {level: n for n, level in enumerate(get_args(types.LoggingLevel))}
 
 
@@ -76,19 +78,22 @@ class Audience:
         self.initialized = trio.Event()
         self._notices = 0
 
-    def candidates(self) -> list[Relay]:
+    def candidates(self) -> Iterator[Relay]:
         """The requests in flight, newest first, if they are known to be of one client."""
-        senders = {ctx if ctx.revision.modern else ctx.session for ctx in self.relays}
-        return list(reversed(self.relays.values())) if self.exclusive or len(senders) == 1 else []
+        senders = (ctx if ctx.revision.modern else ctx.session for ctx in self.relays)
+        first = next(senders, None)
+        if self.exclusive or all(sender is first for sender in senders):
+            yield from reversed(self.relays.values())
 
     async def tell(self, method: str, params: types.JSONObject) -> None:
-        if relays := self.candidates():
-            await relays[0].tell(method, params)
+        if relay := next(self.candidates(), None):
+            await relay.tell(method, params)
         elif not self.relays:
             self._notices += 1
             notice = _Notice("tools", None, method, codec.encode(params), self._notices)
             for session in self.sessions:
-                if not session.closed and _is_wanted(method, params, session.log_level):
+                has_room = len(session.listener._items) < _MAX_UNREAD and not session.closed
+                if has_room and _is_wanted(method, params, session.log_level):
                     session.listener.put(notice)
 
     async def log(self, params: types.LoggingMessageNotificationParams) -> None:
