@@ -269,12 +269,13 @@ async def test_cancelling_around_connect_reaches_the_server(server, is_streaming
     await check_withdrawn(server)
 
 
-async def test_an_error_in_a_callback_withdraws_the_call(server):
-    @server.on("tools/call")
-    async def _(request):
-        await request.begin(event(request.progress(1)))
-        await request.hang()
+async def report_and_hang(request):
+    await request.begin(event(request.progress(1)))
+    await request.hang()
 
+
+async def test_an_error_in_a_callback_withdraws_the_call(server):
+    server.on("tools/call")(report_and_hang)
     async with server.connect() as client:
         with pytest.raises(ZeroDivisionError):
             await client.call_tool("a", on_progress=lambda *_: 1 / 0)
@@ -290,6 +291,37 @@ async def test_closing_fails_and_withdraws_the_calls_of_other_tasks(server):
     async with trio.open_nursery() as nursery, server.connect() as client:
         nursery.start_soon(call)
         await server.wait_for("tools/call")
+    await check_withdrawn(server)
+
+
+async def test_a_call_may_be_cancelled_at_any_step(server):
+    @server.on("tools/call")
+    async def _(request):
+        await request.begin(event(request.progress(1)))
+        await request.end(event(request.result(text(request.params["name"]))))
+
+    async def call(name):
+        assert (await client.call_tool(name, on_progress=lambda *_: None)).text == name
+        finished.append(name)
+
+    finished = []
+    async with server.connect() as client:
+        for steps in range(60):
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(call, f"cancelled after {steps}")
+                for _ in range(steps):
+                    await trio.lowlevel.checkpoint()
+                nursery.cancel_scope.cancel()
+            await call(f"next after {steps}")
+    assert 60 < len(finished) < 120
+    await server.until(lambda: server.open_sockets == 0)
+
+
+async def test_a_callback_may_close_the_client(server):
+    server.on("tools/call")(report_and_hang)
+    async with server.connect() as client:
+        with pytest.raises(TransportError, match="closed"):
+            await client.call_tool("a", on_progress=lambda *_: client.aclose())
     await check_withdrawn(server)
 
 

@@ -32,6 +32,19 @@ _stock_context = cache(httpx.create_ssl_context)
 Lane = httpx.AsyncHTTPTransport
 
 
+class _Body(httpx.ByteStream):
+    """httpx's own is an async generator, which a cancelled request would leave unfinished."""
+
+    def __aiter__(self) -> "_Body":
+        self._parts = iter(self)
+        return self
+
+    async def __anext__(self) -> bytes:
+        if (part := next(self._parts, None)) is None:
+            raise StopAsyncIteration
+        return part
+
+
 class Network:
     def __init__(
         self,
@@ -69,11 +82,13 @@ class Network:
     ) -> httpx.Request:
         if (given := self._given) is not None:
             timeout = httpx.Timeout(**{**given.timeout.as_dict(), "read": None})
-            return given.build_request(method, url, headers=headers, content=body, timeout=timeout)
+            built = given.build_request(method, url, headers=headers, content=body, timeout=timeout)
+            built.stream = _Body(body)
+            return built
         headers = {"host": self._host, "user-agent": "trio-mcp", **headers}
         if body:
             headers["content-length"] = str(len(body))
-        stream = httpx.ByteStream(body)
+        stream = _Body(body)
         request = httpx.Request(method, url, headers=headers, stream=stream, extensions=_EXTENSIONS)
         request.read()
         if self._has_cookies:
