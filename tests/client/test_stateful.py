@@ -31,8 +31,8 @@ class Call:
 
 
 class World:
-    def __init__(self):
-        self.calls, self.is_down = [], False
+    def __init__(self, reconnects):
+        self.calls, self.is_down, self.reconnects = [], False, reconnects
         self.server = trio_mcp.Server("model")
         self.server.tool(self.obey)
 
@@ -84,7 +84,9 @@ class World:
             else:
                 assert call.outcome == f"{call.orders[-1]} {n}"
                 assert call.progress == expected
-            assert call.outcome is None or not call.is_running or self.is_down
+            # A question that crossed the close of its connection stays open until it expires.
+            may_linger = self.reconnects and call.may_break and "ask" in call.orders
+            assert call.outcome is None or not call.is_running or self.is_down or may_linger
 
 
 async def play(data, world, client, nursery, cut):
@@ -125,7 +127,7 @@ async def play(data, world, client, nursery, cut):
 async def test_no_call_hangs_or_gets_a_wrong_answer_and_no_task_is_left(
     era, autojump_clock, data, over_channel
 ):
-    world, wire, (ours, theirs) = World(), Recorder(), channel_pair(1)
+    world, wire, (ours, theirs) = World(not over_channel), Recorder(), channel_pair(1)
     options = {"era": era, "on_wire": wire, "on_elicit": lambda params: {"value": params.message}}
     with trio.fail_after(3600):
         async with trio.open_nursery() as outer:

@@ -39,6 +39,7 @@ class Held:
             self._attended[scope] = result
             try:
                 if not self._link.is_ready:
+                    self.release(result)
                     scope.cancel()
                 yield
             except BaseException as error:
@@ -61,7 +62,7 @@ class Held:
     def release(self, result: Raw | None) -> None:
         """If `result` stands for a call that is held, tell the server that nobody will return."""
         link = self._link
-        if result is None or not link.is_ready or link.connection.failure is not None:
+        if result is None or not link.is_open:
             return
         try:
             handle = codec.parse(result, _Handle)

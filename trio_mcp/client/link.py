@@ -43,6 +43,7 @@ class Link:
     #: These two are from the last handshake that succeeded.
     greeting: Greeting
     transport: Transport
+    _greeted: Connection | None = None
     _tracer: Tracer | None = None
 
     def __init__(self, target: Opener, nursery: trio.Nursery, options: Options) -> None:
@@ -72,6 +73,11 @@ class Link:
             from .._protocol.tracing import Tracer
 
             self._tracer = Tracer(provider)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether `transport` still carries messages, even if a new handshake is under way."""
+        return self._greeted is not None and self._greeted.failure is None
 
     async def ready(self) -> Connection:
         """The connection, once any handshake under way has ended."""
@@ -259,7 +265,7 @@ class Link:
         revision = self.greeting.revision
         self._meta = Raw(codec.encode(self.meta_for(revision, None))) if revision.modern else None
         self.cache.clear()
-        self.transport = self.connection.transport
+        self._greeted, self.transport = self.connection, self.connection.transport
         self.is_ready = True
         self.events.add(Event("connected", f"Speaking revision {revision.version}"))
         callbacks = self.options.keys() & {"on_elicit", "on_sample", "roots"} or self._hears_all
