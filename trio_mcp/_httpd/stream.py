@@ -1,10 +1,10 @@
-"""A TCP stream that spends no scheduler pass on a write."""
+"""A TCP stream that asks as little of the scheduler as it can."""
 
 import socket
 from contextlib import suppress
 
 import trio
-from trio.lowlevel import notify_closing, wait_readable, wait_writable
+from trio.lowlevel import checkpoint, notify_closing, wait_readable, wait_writable
 
 RECEIVE_SIZE = 2**16
 
@@ -17,15 +17,21 @@ class DirectStream(trio.abc.Stream):
     def __init__(self, sock: socket.socket, write_timeout: float) -> None:
         self.socket = sock
         self._write_timeout = write_timeout
+        self._waits_left = 0
 
     async def receive_some(self, max_bytes: int | None = None) -> bytes:
+        # Under load the next request is there already, and to register for it is wasted work.
+        # When it is not, the failed read is, so after one of those we wait first for a while.
+        eager, self._waits_left = self._waits_left <= 0, self._waits_left - 1
         while True:
-            # Waiting first saves a failed read: the next request is rarely there already.
-            await wait_readable(self.socket)
+            if eager:
+                await checkpoint()
+            else:
+                await wait_readable(self.socket)
             try:
                 return self.socket.recv(max_bytes or RECEIVE_SIZE)
             except BlockingIOError:
-                continue
+                eager, self._waits_left = False, 4
             except OSError as error:
                 raise trio.BrokenResourceError from error
 

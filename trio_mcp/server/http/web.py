@@ -25,12 +25,14 @@ _SECRET = ("authorization", "proxy-authorization", "cookie", "dpop", "mcp-sessio
 class Fields(dict[str, str]):
     """Request headers by lower-case name. Printing them shows no credential."""
 
+    __slots__ = ()
+
     def __repr__(self) -> str:
         return repr({name: "..." if name in _SECRET else value for name, value in self.items()})
 
 
 def read_fields(headers: Headers) -> Fields:
-    # No header can hold a line break, and one pass in C is thrice as fast as a loop.
+    # No header can hold a line break, and one pass in C is faster than a loop.
     texts = b"\n".join(chain(*headers)).decode("latin-1").split("\n")
     fields = Fields(zip(texts[::2], texts[1::2]))  # noqa: B905
     if len(fields) < len(headers):
