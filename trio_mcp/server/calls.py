@@ -115,6 +115,8 @@ class Calls:
         try:
             while not (call.task or call.finished or call.questions):
                 await call.wait()
+            # A cancellation may have come since the wake-up, and then nobody would get the state.
+            await trio.lowlevel.checkpoint_if_cancelled()
             if call.task:
                 return msgspec.structs.replace(call.task, result_type="task")
             if not call.finished:
