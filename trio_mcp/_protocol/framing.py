@@ -4,6 +4,7 @@ from codecs import BOM_UTF8
 
 MAX_MESSAGE_SIZE = 64 * 2**20
 _KEPT_HEAD = 1024
+_LF = ord("\n")
 
 
 class Oversized(bytes):
@@ -21,17 +22,18 @@ class LineSplitter:
     def feed(self, data: bytes) -> list[bytes]:
         """Return the lines that `data` completes. Feed a newline at the end of the stream."""
         lines: list[bytes] = []
-        # `in` is a memchr, far faster than `split` on the long middle of a large message.
-        *complete, rest = data.split(b"\n") if b"\n" in data else (data,)
-        for line in complete:
+        start = 0
+        # `find` is a memchr, many times as fast as `split` on a large message.
+        while (end := data.find(_LF, start)) >= 0:
+            line, start = data[start:end], end + 1
             if self._size or len(line) > self.limit:
                 self._keep(line, lines)
                 line = b"".join(self._parts)
                 self._parts, self._size = [], 0
             if line := line.removeprefix(BOM_UTF8).strip():
                 lines.append(line)
-        if rest:
-            self._keep(rest, lines)
+        if start < len(data):
+            self._keep(data[start:], lines)
         return lines
 
     def _keep(self, part: bytes, lines: list[bytes]) -> None:

@@ -1,15 +1,17 @@
 """Requests that a peer sent over a shared channel, each running under its own cancel scope.
 
 Starting a task costs more than most handlers do. So a task that has finished one call takes the
-next that waits, and before it begins a call it makes sure that another task is on its way in case
-this one blocks. No call waits for another, and calls begin in the order of their arrival.
+next, and before it begins a call it makes sure that another task is on its way in case this one
+blocks. No call waits for another, and calls begin in the order of their arrival.
 """
 
 from collections import deque
 from collections.abc import Callable
 from contextvars import Context, copy_context
+from operator import is_not
 
 import trio
+from trio.lowlevel import Abort, Task, reschedule, wait_task_rescheduled
 
 from .. import codec, types
 from ..errors import OVERLOADED
@@ -17,6 +19,7 @@ from .exchange import Exchange, Handler
 from .outbox import HIGH_WATER, Outbox
 
 Reply = Callable[[bytes | None], None]
+_MAX_IDLE = 64
 
 
 class Incoming:
@@ -25,7 +28,8 @@ class Incoming:
         self._context = copy_context()
         self._by_id: dict[types.RequestId, Exchange] = {}
         self._queue: deque[tuple[Exchange, Reply | None]] = deque()
-        self._spare = False
+        self._idle: list[Task] = []
+        self._spare = self._closed = False
         self.count = 0
 
     def start(self, exchange: Exchange, reply: Reply | None = None) -> None:
@@ -47,17 +51,39 @@ class Incoming:
         exchange.scope.cancel()
         return True
 
+    def close(self) -> None:
+        """No more requests will come, so each task ends when it has nothing to do."""
+        self._closed = True
+        while self._idle:
+            reschedule(self._idle.pop())
+
     def _add_worker(self) -> None:
         self._spare = True
-        self._context.run(lambda: self._nursery.start_soon(self._work, name="trio_mcp call"))
+        if self._idle:
+            reschedule(self._idle.pop())
+        else:
+            self._context.run(lambda: self._nursery.start_soon(self._work, name="trio_mcp call"))
 
     async def _work(self) -> None:
+        task = trio.lowlevel.current_task()
+
+        def leave(_: object) -> Abort:
+            self._idle.remove(task)
+            return Abort.SUCCEEDED
+
+        while await self._serve_queue(task.context):
+            if self._closed or len(self._idle) >= _MAX_IDLE:
+                return
+            self._idle.append(task)
+            await wait_task_rescheduled(leave)
+
+    async def _serve_queue(self, context: Context) -> bool:
+        """Say whether the task is fit to serve again."""
         queue, outbox = self._queue, self._outbox
-        context = trio.lowlevel.current_task().context
         if outbox.unwritten > HIGH_WATER:
             await outbox.wait_for_room()
         self._spare = False
-        while queue:
+        while queue and outbox.unwritten <= HIGH_WATER:
             exchange, reply = queue.popleft()
             if queue and not self._spare:
                 self._add_worker()
@@ -70,10 +96,14 @@ class Incoming:
             elif data is not None:
                 outbox.post(data, not self.count)
             # A context variable that one call has set must not reach the next.
-            if (context and _differ(context, self._context)) or outbox.unwritten > HIGH_WATER:
-                return
+            if context and _differ(context, self._context):
+                return False
+        if queue and not self._spare:
+            self._add_worker()
+        return True
 
 
 def _differ(context: Context, original: Context) -> bool:
     # By identity: `==` would run user code, and take a new empty list for the old one.
-    return len(context) != len(original) or any(context[v] is not original[v] for v in original)
+    values = map(context.get, original.keys())
+    return len(context) != len(original) or any(map(is_not, values, original.values()))

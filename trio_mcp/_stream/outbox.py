@@ -6,6 +6,8 @@ from .wires import Tap, Wire
 
 # Senders wait while this much is unwritten.
 HIGH_WATER = 4 * 2**20
+# A batch goes out at once, so that the peer can work on it while we go on.
+_BATCH = 16
 _HOPELESS = 4 * HIGH_WATER
 
 
@@ -34,7 +36,7 @@ class Outbox:
         self.unwritten += len(data)
         if self._writing:
             return
-        if flush:
+        if flush or len(queue) == _BATCH:
             self._queue = []
             if self._wire.send_nowait(queue):
                 self._written(self.unwritten)

@@ -66,6 +66,7 @@ class Peer:
                 self.incoming = Incoming(calls, self._receiver.handle, self.outbox, self._max_calls)
                 with self._reading:
                     await self._read(paced)
+                self.incoming.close()
                 ended()
                 calls.cancel_scope.relative_deadline = grace
             self.outbox.close()
@@ -106,6 +107,7 @@ class Peer:
                     self._tap("received", line)
                 if (error := self._accept(line, None)) and not await self._accept_batch(line):
                     self._refuse(line, error, self.outbox.refuse)
+            lines, line = [], b""  # An idle connection must not hold on to a large message.
 
     def _accept(self, line: bytes, reply: Reply | None) -> DecodeError | None:
         if type(line) is Oversized:

@@ -13,6 +13,7 @@ from .wires import Wire
 _PIPE_SIZE = 2**20
 # Below glibc's threshold for `mmap`, which would cost every small read two more system calls.
 _READ_SIZE = 120 * 1024
+_LARGE = 2**15
 
 
 class PipeWire(Wire):
@@ -22,53 +23,62 @@ class PipeWire(Wire):
         self._read_fd, self._write_fd = read_fd, write_fd
         self._splitter = LineSplitter(limit)
         self._unsent = memoryview(b"")
-        self._widened = False
+        self._read_size = _READ_SIZE
+        self._widened: set[int] = set()
 
     async def receive(self) -> list[bytes]:
         await trio.lowlevel.wait_readable(self._read_fd)
         try:
-            data = os.read(self._read_fd, _READ_SIZE)
+            data = os.read(self._read_fd, self._read_size)
         except BlockingIOError:
             return []
         if lines := self._splitter.feed(data or b"\n"):
+            self._read_size = _READ_SIZE
             return lines
+        if len(data) >= _LARGE:
+            self._read_size = _PIPE_SIZE
+            self._widen(self._read_fd)
         if data:
             return []
         raise trio.EndOfChannel
 
     def send_nowait(self, messages: list[bytes]) -> bool:
-        data = b"\n".join([*messages, b""])
-        messages.clear()
+        if len(messages[0]) > _PIPE_SIZE:
+            # Joining would copy it. Its newline is the start of what is left to send.
+            data, messages[0] = messages[0], b""
+        else:
+            data = b"\n".join([*messages, b""])
+            messages.clear()
         try:
             sent = os.write(self._write_fd, data)
         except OSError:
             sent = 0
         if sent == len(data):
-            return True
+            return not messages
         self._unsent = memoryview(data)[sent:]
         return False
 
     async def send(self, messages: list[bytes]) -> None:
         await self._drain()
-        if messages and not self.send_nowait(messages):
+        while messages and not self.send_nowait(messages):
             await self._drain()
 
     async def _drain(self) -> None:
         while self._unsent:
-            self._widen()
+            self._widen(self._write_fd)
             await trio.lowlevel.wait_writable(self._write_fd)
             with suppress(BlockingIOError):
                 self._unsent = self._unsent[os.write(self._write_fd, self._unsent) :]
         self._unsent = memoryview(b"")
 
-    def _widen(self) -> None:
+    def _widen(self, fd: int) -> None:
         """A pipe that has filled up once gets more room. The kernel rations it, so not before."""
-        if sys.platform == "linux" and not self._widened:
+        if sys.platform == "linux" and fd not in self._widened:
             import fcntl
 
-            self._widened = True
+            self._widened.add(fd)
             with suppress(OSError):
-                fcntl.fcntl(self._write_fd, fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
+                fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
 
 
 class BlockingFile(trio.abc.SendStream, trio.abc.ReceiveStream):
