@@ -140,6 +140,14 @@ def test_ordinary_schemas_take_large_and_deep_values():
     assert schema.problem({"child": {"mail": "a..b@c.de"}}).endswith("at `$.child.mail`")
 
 
+def test_a_slow_pattern_limits_only_the_texts_that_can_meet_it():
+    row = {"properties": {"slug": {"pattern": "^[a-z-]+(?<!-)$"}, "body": STRING}}
+    schema = Schema({"items": {"$ref": "#/$defs/row"}, "$defs": {"row": row}})
+    assert schema.is_valid([{"slug": "a-b", "body": "x" * 10**6}, *[{"slug": "a"}] * 10_000])
+    assert "does not match" in schema.problem([{"slug": "a-", "body": "x" * 10**6}])
+    assert "backtracking" in schema.problem([{"slug": "a" * 10**6}])
+
+
 def test_the_specification_is_an_ordinary_schema():
     schema = Schema({**spec.schema(spec.MODERN), "$ref": "#/$defs/ListToolsResult"})
     tools = [{"name": "t", "inputSchema": {"type": "object"}}] * 10_000

@@ -28,7 +28,8 @@ _MAX_CHAIN = 10_000
 # Up to this breadth a value may have any size. Past it, breadth times bytes has a limit.
 _NARROW = 64
 _MAX_WORK = 200_000_000
-_SLOW_PATTERN = 10_000
+# A slow pattern takes about the square of a text's length, and this much even for a short one.
+_MAX_PATTERN_WORK, _SHORT_TEXT = 20_000**2, 100
 _MAX_FRAMES = 10_000
 
 REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
@@ -36,6 +37,10 @@ _ALWAYS_APPLIED = ("not", "if", "then", "else", "contains", "propertyNames", "co
 _ALL_APPLIED = ("allOf", "anyOf", "oneOf", "patternProperties", "dependentSchemas", "dependencies")
 _FOR_ITEMS = ("items", "prefixItems", "additionalItems", "unevaluatedItems")
 _FOR_THE_REST = ("additionalProperties", "unevaluatedProperties")
+_BY_NAME = (
+    "properties", "$defs", "definitions", "patternProperties", "dependentSchemas", "dependencies"
+)  # fmt: skip
+_TO_DEFINITION = re.compile(r"#(/(\$defs|definitions)/[^/%]+)?")
 _BACKTRACKING = re.compile(r"\(\?<?[=!>(]|\\[1-9kgKG]|[*+?}]\+")
 _TOKEN = re.compile(rf"{_BACKTRACKING.pattern}|\\.|\[(?:\\.|[^\\\[\]])*+\]|.", re.DOTALL)
 
@@ -55,10 +60,13 @@ class Cost:
         if (chain := (len(targets) + 1) * levels) > _MAX_CHAIN:
             raise ValueError(f"The schema has too many references ({len(targets)}) for its depth")
         slow = {pattern for pattern in patterns if _is_slow(pattern)}
-        uses = sum(count for pattern, count in patterns.items() if pattern in slow)
-        breadth = parts + _SLOW_PATTERN * uses
+        # By the property that they lie under, or under `None` if any text could meet them.
+        self._slow = Counter(_slow_places(schema, slow, None) if slow else ())
+        if self._slow and not all(map(_TO_DEFINITION.fullmatch, targets)):
+            self._slow = Counter({None: self._slow.total()})
+        breadth = parts
         with suppress(_Opaque, RecursionError):
-            breadth = max(1, min(breadth, _breadth(schema, slow)))
+            breadth = max(1, min(breadth, _breadth(schema)))
         self._max_size = _MAX_WORK // breadth if breadth > _NARROW else None
         # Without references the schema's own depth is the limit.
         height = min(breadth, chain)
@@ -72,7 +80,22 @@ class Cost:
             with suppress(EncodeError):  # The validator refuses such a value too.
                 if len(codec.encode(value)) > (size := self._max_size):
                     return f"the schema is too complex to check a value of more than {size} bytes"
+        if self._slow and self._pattern_work(value) > _MAX_PATTERN_WORK:
+            return "a pattern of the schema needs backtracking, and the text has too many bytes"
         return None
+
+    def _pattern_work(self, value: Any) -> int:
+        work, stack = 0, [(value, self._slow[None])]
+        while stack:
+            node, patterns = stack.pop()
+            if isinstance(node, str):
+                work += patterns * max(len(node), _SHORT_TEXT) ** 2
+            elif isinstance(node, dict):
+                stack += [(key, patterns) for key in node]
+                stack += [(item, patterns + self._slow[key]) for key, item in node.items()]
+            elif isinstance(node, list | tuple):
+                stack += [(item, patterns) for item in node]
+        return work
 
 
 def resolve(root: JSONObject, ref: object) -> Any:
@@ -134,6 +157,20 @@ def _patterns(node: JSONObject) -> list[str]:
     return [pattern for pattern in found if isinstance(pattern, str)]
 
 
+def _slow_places(node: Any, slow: set[str], name: str | None) -> Iterator[str | None]:
+    if isinstance(node, list):
+        for item in node:
+            yield from _slow_places(item, slow, name)
+    elif isinstance(node, dict):
+        yield from (name for pattern in _patterns(node) if pattern in slow)
+        for key, value in node.items():
+            if key in _BY_NAME and isinstance(value, dict):
+                for inner, subschema in value.items():
+                    yield from _slow_places(subschema, slow, inner if key == "properties" else None)
+            else:
+                yield from _slow_places(value, slow, name)
+
+
 def _is_slow(pattern: str) -> bool:
     """Whether matching may backtrack, or track thousands of places in the pattern at once."""
     is_at_start = pattern.startswith("^")
@@ -160,7 +197,7 @@ class _Opaque(Exception):
     """The schema has references that only the validator can follow."""
 
 
-def _breadth(root: JSONObject, slow: set[str]) -> int:
+def _breadth(root: JSONObject) -> int:
     """Alternatives add up, while a member of a value meets only its own subschema."""
     known: dict[str, int] = {}
 
@@ -187,7 +224,6 @@ def _breadth(root: JSONObject, slow: set[str]) -> int:
                 together += _members(value)
             elif key == "enum":
                 together += [None for item in _members(value) if not isinstance(item, str)]
-        own = _SLOW_PATTERN * len(slow.intersection(_patterns(node))) if slow else 0
-        return own + of(apart) + sum(map(of, together)) + sum(map(follow, _references(node)))
+        return of(apart) + sum(map(of, together)) + sum(map(follow, _references(node)))
 
     return of(root)
