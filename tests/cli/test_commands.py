@@ -122,6 +122,7 @@ def test_values_are_typed_by_the_schema(url, words, expected):
         ("call URL kinds numbr=1", 2, "Did you mean number?"),
         ("call URL kinds number=many", 2, "$.number"),
         ("call URL kinds text=a text=b", 2, "$.text"),
+        ("call URL kinds number:=1e999", 2, "not a finite number"),
         ("call URL kinds {text", 2, "as JSON"),
         ("call URL knids", 2, "Did you mean kinds?"),
         ("call URL", 2, "Missing argument 'TOOL'. See `trio-mcp call --help`."),

@@ -31,7 +31,9 @@ async def hang(ctx: Context, asks: bool = False) -> str:
     """Reports its process id as progress."""
     try:
         await ctx.progress(1, None, str(os.getpid()))
-        await (ctx.elicit("Well?", bool) if asks else trio.sleep_forever())
+        if asks:
+            await ctx.elicit("Well?", bool)
+        await trio.sleep_forever()
     finally:
         stopped.set()
 

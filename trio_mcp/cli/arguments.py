@@ -1,6 +1,7 @@
 """A call's arguments, from the words of a command line."""
 
 import json
+import math
 import sys
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from .. import types
 from .._protocol.schema import Schema
 from ..tools.repair import repair
 
+_SAMPLES: list[Any] = ["", 0, [], {}]
 _TRUTHS = {"true": True, "yes": True, "y": True, "false": False, "no": False, "n": False}
 
 
@@ -61,13 +63,13 @@ def value_of(texts: list[str], name: str, root: types.JSONObject) -> Any:
     """The first reading of the text that the property's schema accepts. Text comes first."""
     properties = root.get("properties")
     schema = properties.get(name) if isinstance(properties, dict) else None
-    definitions = {key: root[key] for key in ("$defs", "definitions", "$schema") if key in root}
-    alone: types.JSONObject = {**definitions, "type": "object", "properties": {name: schema or {}}}
+    alone = {key: root[key] for key in root.keys() & {"$defs", "definitions", "$schema"}}
+    alone |= {"type": "object", "properties": {name: schema or {}}}
     readings: list[Any] = [texts, [_loosely(text) for text in texts]]
     if len(texts) == 1:
         text, loose = texts[0], _loosely(texts[0])
         # Where the schema would take anything, 5 is meant as a number.
-        is_untyped = not any(problem_with({name: sample}, alone) for sample in ("", 0, [], {}))
+        is_untyped = not any(problem_with({name: sample}, alone) for sample in _SAMPLES)
         truth = _TRUTHS.get(text.lower(), text)
         readings = [loose] if is_untyped else [text, loose, truth, *readings]
     for reading in readings:
@@ -110,10 +112,12 @@ def _whole(word: str) -> types.JSONObject:
 
 
 def _json(data: str | bytes, what: str) -> Any:
-    def refuse(constant: str) -> None:
-        raise ValueError(f"JSON has no {constant}")
+    def finite(text: str) -> float:
+        if not math.isfinite(number := float(text)):
+            raise ValueError(f"{text} is not a finite number")
+        return number
 
     try:
-        return json.loads(data, parse_constant=refuse)
+        return json.loads(data, parse_constant=finite, parse_float=finite)
     except (ValueError, RecursionError) as error:
         raise typer.BadParameter(f"cannot read {what} as JSON: {error}.") from None

@@ -54,7 +54,9 @@ def explain(error: Exception) -> str:
         return f"{text:.300}. Check the URL: an endpoint's path is often /mcp."
     if text.startswith("Cannot listen"):
         return f"{text}. Choose another --port or --host."
-    if isinstance(error, TransportError) and not error.may_have_run:
+    if isinstance(error, TransportError) and not (
+        error.may_have_run or error.exit_code is not None
+    ):
         return f"{text}. Check TARGET, and that the server is installed or running."
     if isinstance(error, TransportError | ProtocolError):
         return f"{text}. --wire shows the traffic."
