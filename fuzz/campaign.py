@@ -35,20 +35,38 @@ class Release(NamedTuple):
     http: bool = False
 
 
+CANCEL_CRASH, WRONG_CODE = "crash: a cancellation*", "error-code: an unknown method"
+IGNORED, HUGE = "no-response: invalid params", "*: a huge message"
+TWICE, OVERFLOW = "duplicate-response: after a cancellation", "output-schema: multiply"
+WRONG_CANCEL = "no-response: a call that was cancelled in place of another"
 RELEASES = {
-    "mcp-1.2.0": Release(["mcp==1.2.0", OLD_PYDANTIC], []),
-    "mcp-1.9.4": Release(["mcp==1.9.4", OLD_PYDANTIC], []),
-    "mcp-1.30.0": Release(["mcp==1.30.0", OLD_PYDANTIC], []),
-    "mcp-2.4.1": Release(["mcp==2.4.1"], []),
-    "mcp-2.4.1-http": Release(["mcp==2.4.1"], [], http=True),
+    # It goes deaf or exits on any message that it cannot validate.
+    "mcp-1.2.0": Release(
+        ["mcp==1.2.0", OLD_PYDANTIC], ["crash: an unknown method*"], ["crash: *", "hang: *"]
+    ),
+    "mcp-1.9.4": Release(
+        ["mcp==1.9.4", OLD_PYDANTIC],
+        [CANCEL_CRASH, "crash: bad encoding*", "id-changed: a string came back as a number"],
+        [WRONG_CODE, IGNORED, TWICE, "batch: a batch"],
+    ),
+    "mcp-1.30.0": Release(
+        ["mcp==1.30.0", OLD_PYDANTIC], [CANCEL_CRASH, TWICE], [WRONG_CODE, IGNORED, OVERFLOW]
+    ),
+    "mcp-2.4.1": Release(["mcp==2.4.1"], [OVERFLOW, WRONG_CANCEL], [IGNORED]),
+    "mcp-2.4.1-http": Release(["mcp==2.4.1"], [OVERFLOW], [WRONG_CANCEL], http=True),
     "typescript-1.32": Release(
-        ["@modelcontextprotocol/sdk@1.32", "zod@4"], [], node=["node_server.mjs", "1"]
+        ["@modelcontextprotocol/sdk@1.32", "zod@4"], [HUGE, IGNORED], node=["node_server.mjs", "1"]
     ),
     "typescript-2.6": Release(
-        ["@modelcontextprotocol/server@2.6", "zod@4"], [], node=["node_server.mjs", "2"]
+        ["@modelcontextprotocol/server@2.6", "zod@4"],
+        [HUGE, IGNORED, "not-refused: an unknown version"],
+        node=["node_server.mjs", "2"],
     ),
     "server-everything": Release(
-        [f"{EVERYTHING}@2026.8.31"], [], node=[f"node_modules/{EVERYTHING}/dist/index.js"]
+        [f"{EVERYTHING}@2026.8.31"],
+        ["after-cancel: a response for a falsy id", "after-cancel: progress"],
+        [HUGE, IGNORED],
+        node=[f"node_modules/{EVERYTHING}/dist/index.js"],
     ),
 }
 

@@ -60,6 +60,7 @@ FAULTS = {
     "cancel-finished": Fault("crash", "dies when a finished call is cancelled"),
     "cancel-by-text": Fault("no-response", 'cancelling 7 also cancels "7"'),
     "cancel-ignored": Fault("after-cancel", "progress goes on after a cancellation", "modern"),
+    "cancel-zero": Fault("after-cancel", "the request with id 0 cannot be cancelled", "modern"),
     "progress-late": Fault("progress", "reports progress after the response"),
     "progress-back": Fault("progress", "progress falls at the fifth step"),
     "state-crash": Fault("crash", "dies on an altered requestState", "modern"),

@@ -162,7 +162,7 @@ class Server:
                 if on("cancel-running") and call.method == "tools/call":
                     die("cancelled inside a lock")
                 _listeners.pop(call, None)
-                if not on("cancel-ignored"):
+                if not (on("cancel-ignored") or (on("cancel-zero") and not id)):
                     self.running.pop(key, None)
                     call.cancelled.set()
 

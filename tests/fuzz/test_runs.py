@@ -31,7 +31,7 @@ async def test_a_correct_server_passes_in_both_eras(server, http):
     "name",
     [
         *("banner", "cursor-loop", "bad-schema", "any-version", "unasked-log", "id-falsy"),
-        *("cancel-ignored", "session-undead", "origin-prefix"),
+        *("cancel-zero", "session-undead", "origin-prefix"),
     ],
 )
 async def test_a_planted_fault_is_found(name):

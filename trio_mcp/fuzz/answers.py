@@ -17,7 +17,7 @@ def _field(schema: Any) -> Any:
     if isinstance(options, list):
         return dig(options[0], "const") or options[0]
     number = dig(schema, "minimum") or 1
-    plain = {"boolean": True, "integer": number, "number": number, "array": []}
+    plain: dict[str, Any] = {"boolean": True, "integer": number, "number": number, "array": []}
     return plain.get(str(dig(schema, "type")), "a")
 
 

@@ -131,7 +131,7 @@ async def replay(
         except CannotRun as error:
             raise CannotRun(printable(launcher.target.mask(str(error)))) from None
         catalog.allow(saved.tools, False, ())
-        triage = Triage(launcher, timeout)
+        triage = Triage(launcher, timeout, lambda *_: None)
         for tries in range(1, 1 if seen else _REPLAY_TRIES + 1):
             if hit := await triage.attempt(catalog, saved.cases, wanted, timeout):
                 seen.append(

@@ -111,12 +111,12 @@ def put(value: Any, path: Path, new: Any) -> Any:
     """A copy of `value` with `new` at `path`. ABSENT removes that part."""
     if not path:
         return new
-    copy = value.copy()
+    copy: Any = value.copy()
     if len(path) > 1:
         copy[path[0]] = put(value[path[0]], path[1:], new)
     elif new is not ABSENT:
         copy[path[0]] = new
-    elif isinstance(copy, list) or path[0] in copy:
+    elif isinstance(value, list) or path[0] in copy:
         del copy[path[0]]
     return copy
 
@@ -143,7 +143,9 @@ class Writer:
     ) -> dict[str, Any]:
         number = self.next_id()
         params = dict(params or {})
-        meta = {VERSION: self.revision, CAPABILITIES: self.capabilities} if self.modern else {}
+        meta: dict[str, Any] = (
+            {VERSION: self.revision, CAPABILITIES: self.capabilities} if self.modern else {}
+        )
         if progress:
             meta["progressToken"] = number if number % 2 else f"p{number}"
         if meta := meta | params.get("_meta", {}):

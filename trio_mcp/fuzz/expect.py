@@ -6,6 +6,7 @@ mutation of a case, and each step of shrinking it, is judged as fairly as the or
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -91,6 +92,8 @@ class Sent:
     cancelled: bool = False
     # When the server answered a request that we sent after the cancellation.
     cancel_seen: float | None = None
+    # For a ping: the requests that were cancelled just before it.
+    after: Sequence["Sent"] = ()
     # The earlier pages or rounds of the same exchange, and their cursors and names.
     rounds: int = 0
     seen: set[Any] = field(default_factory=set)
@@ -219,7 +222,8 @@ def _read_request(sent: Sent, revision: str, catalog: Catalog) -> None:
         return
     # JavaScript cannot read a larger id, and silence on an unreadable id is allowed.
     readable = isinstance(sent.id, str) or abs(sent.id) <= _SAFE_INTEGER
-    if not readable:
+    token = dig(params, "_meta", "progressToken")
+    if not readable or (isinstance(token, int | float) and abs(token) > _SAFE_INTEGER):
         sent.flaw = LARGE_ID
         return
     sent.owed = "no-response"

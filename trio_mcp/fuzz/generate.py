@@ -181,10 +181,10 @@ class Branch:
             self.unit = schema.get("multipleOf", 1 if self.kind == "integer" else 0)
             self.low = schema.get("minimum", self.low)
             self.high = schema.get("maximum", self.high)
-            if type(bound := schema.get("exclusiveMinimum")) in (int, float):
-                self.low = self._beside(bound, 1)
-            if type(bound := schema.get("exclusiveMaximum")) in (int, float):
-                self.high = self._beside(bound, -1)
+            if type(schema.get("exclusiveMinimum")) in (int, float):
+                self.low = self._beside(schema["exclusiveMinimum"], 1)
+            if type(schema.get("exclusiveMaximum")) in (int, float):
+                self.high = self._beside(schema["exclusiveMaximum"], -1)
         if self.kind in ("array", "string") and self.low > _MAX_LENGTH:
             raise UnusableSchema("its smallest value is too large")
         self.edges = self._edges()

@@ -90,7 +90,8 @@ class Judge:
         self._requests: dict[Any, Sent] = {}
         self._tokens: dict[Any, Sent] = {}
         self._aliases: set[Any] = set()
-        self._unseen_cancels: list[tuple[Sent, int]] = []
+        # Cancelled requests, until a ping is sent whose answer will show that this was read.
+        self._just_cancelled: list[Sent] = []
         self._batched = False
 
     def adopt(self, revision: Any) -> None:
@@ -125,6 +126,8 @@ class Judge:
             self._batched |= sent.message.data.lstrip().startswith(b"[")
         # What a second handshake does to a session is not specified.
         self.spent |= sent.method == "initialize" and not (self.case and self.case.bare)
+        if sent.barrier and self._just_cancelled:
+            sent.after, self._just_cancelled = self._just_cancelled, []
         for member in sent.members:
             self.enter(member)
         if sent.id is not ABSENT:
@@ -149,7 +152,7 @@ class Judge:
         elif (target := self._requests.get(id)) and not target.response:
             target.cancelled = True
             self.owed.pop(id, None)
-            self._unseen_cancels.append((target, self.writer.next_id()))
+            self._just_cancelled.append(target)
 
     def report(self, violations: Iterable[Violation], sent: Sent | None) -> None:
         for violation in violations:
@@ -223,10 +226,8 @@ class Judge:
         now = trio.current_time()
         if not sent.barrier:
             self.moved = now
-        elif self._unseen_cancels:
-            for target, before in self._unseen_cancels:
-                target.cancel_seen = now if sent.id > before else None
-            self._unseen_cancels = [u for u in self._unseen_cancels if u[0].cancel_seen is None]
+        for target in sent.after:
+            target.cancel_seen = target.cancel_seen or now
         if sent.cancelled and sent.method != LISTEN and "result" in message:
             self._after_cancel(sent, "a response")
         if "error" in message:

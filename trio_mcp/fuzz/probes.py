@@ -40,9 +40,23 @@ from .values import MISFITS, STRINGS, Dice
 UNKNOWN = "trio-mcp-fuzz-unknown"
 _HOLE = "trio-mcp-fuzz-hole"
 _ODD_NAMES = (UNKNOWN, "", "__proto__", "constructor", "toString", "\xe9", UNKNOWN * 300)
-_IDS = ("12", "a", "", -1, 2**31, 2**32 + 7, 2**53 - 1, 2**53 + 1, "007", "1.0", "null", " a ")
+_IDS: tuple[Any, ...] = (
+    "12",
+    "a",
+    "",
+    -1,
+    2**31,
+    2**32 + 7,
+    2**53 - 1,
+    2**53 + 1,
+    "007",
+    "1.0",
+    "null",
+    " a ",
+)
 _IDS += ("\xe9\U0001f600", 'a"\\\n', "__proto__", "A" * 300, "b" * 5000, -(2**31) - 1, 2**63 - 1)
-_BAD_IDS = (None, True, 1.5, [], {}, [1], {"a": 1}, 1e30, 2**64, 10**30)
+_BAD_IDS: tuple[Any, ...] = (None, True, 1.5, [], {}, [1], {"a": 1}, 1e30, 2**64, 10**30)
+_WRONG: tuple[Any, ...] = (ABSENT, None, [], 7, "", {}, True)
 _BAD_VALUES = (
     *(b'"\xc3\x28"', b'"\xff\xfe"', b'"\xed\xa0\x80"', b'"\xf0\x9f"', b'"a\0b"', b'"a\tb"'),
     *(rb'"\ud83d"', rb'"\udc00\ud83d"', rb'"\u0000"', rb'"\u12"', rb'"\x"', rb'"\ud83d\ude00"'),
@@ -51,7 +65,20 @@ _BAD_VALUES = (
     *(b"[" * n + b"]" * n for n in (25, 100, 300, 1100, 5000, 100_000)),
     *(b'{"a":' * n + b"1" + b"}" * n for n in (300, 5000)),
 )
-_GARBAGE = (b"", b" ", b"\t\r", b"{", b"}", b"[", b"null", b"true", b"7", b'"a"', b"{}", b"[]")
+_GARBAGE: tuple[bytes, ...] = (
+    b"",
+    b" ",
+    b"\t\r",
+    b"{",
+    b"}",
+    b"[",
+    b"null",
+    b"true",
+    b"7",
+    b'"a"',
+    b"{}",
+    b"[]",
+)
 _GARBAGE += (b"[1]", b"[[]]", b"[{}]", b"[null]", b"hello", b"\0", b"\xff\xfe", b"\x04", b"\x1a")
 _GARBAGE += (b"Content-Length: 2\r\n\r\n{}", b"[" * 100_000, b'{"jsonrpc":"2.0"}')
 _RAW = b"POST {path} HTTP/1.1\r\nhost: {host}\r\ncontent-type: application/json\r\n"
@@ -135,15 +162,21 @@ def protocol(kit: Kit, dice: Dice) -> Iterator[Case]:
     for method in (UNKNOWN, "tools/unknown", "TOOLS/LIST", "rpc.a", "$/a", "a b", *_ODD_NAMES[1:]):
         yield Case.of(request(method))
     yield from (Case.of(writer.ping(id)) for id in (*_IDS, *_BAD_IDS))
+    yield from (Case.of(put(writer.ping(), ("params",), params)) for params in _WRONG)
     for method in (f"notifications/{UNKNOWN}", "notifications/roots/list_changed", UNKNOWN, "ping"):
         yield Case.of(notification(method))
         yield Case.of(notification(method, {}))
     yield Case.of(cancel(writer.next_id()))
     yield Case.of(notification("notifications/progress", {"progressToken": "a", "progress": 1}))
     yield from (Case.of(notification(CANCELLED, {"requestId": id})) for id in _BAD_IDS)
-    yield from (Case.of(notification(CANCELLED, params)) for params in (ABSENT, {}, [], None))
+    yield from (Case.of(notification(CANCELLED, params)) for params in _WRONG)
     yield from (Case.of(put(valid, ("id",), ABSENT)) for valid in kit.kinds(dice))
-    for member in ({"result": {}}, {"error": {"code": -1, "message": "a"}}, {"error": 7}):
+    stray: list[dict[str, Any]] = [
+        {"result": {}},
+        {"error": {"code": -1, "message": "a"}},
+        {"error": 7},
+    ]
+    for member in stray:
         for id in (writer.next_id(), None):
             yield Case.of({"jsonrpc": "2.0", "id": id, **member})
     for name in _ODD_NAMES:
@@ -168,7 +201,7 @@ def protocol(kit: Kit, dice: Dice) -> Iterator[Case]:
     yield from (Case.of(_fill(writer.ping(_HOLE), raw)) for raw in _BAD_VALUES[:8])
     for valid in kit.kinds(dice):
         for path in _parts(valid):
-            for value in (ABSENT, None, [], 7, "", {}, True):
+            for value in _WRONG:
                 yield Case.of(put(kit.renumber(valid), path, value))
     yield Case.of(writer.ping() | {"jsonrpc": "1.0"})
     yield Case.of(writer.ping() | {"result": {}})
@@ -182,7 +215,7 @@ def _versions(kit: Kit) -> Iterator[Case]:
         for version in ("2099-01-01", "1900-01-01", "", "a"):
             yield Case.of(kit.writer.request(method, {"_meta": {VERSION: version}}))
         yield Case.of(put(kit.writer.request(method), ("params", "_meta", CAPABILITIES), ABSENT))
-    for wanted in (ABSENT, None, [], {"toolsListChanged": 7}, {"resourceSubscriptions": [None]}):
+    for wanted in (*_WRONG, {"toolsListChanged": 7}, {"resourceSubscriptions": [None]}):
         listen = kit.writer.request(LISTEN, put({}, ("notifications",), wanted))
         yield Case([step(listen, wait=False, pause=0.01), step(cancel(listen["id"]))])
     yield Case.of(kit.writer.request("ping", {"_meta": {META + "logLevel": "a"}}))

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -44,7 +44,7 @@ class Run:
     ) -> None:
         self.launcher, self.options, self.on_progress = launcher, options, on_progress
         self.report = Report(target=printable(str(launcher.target)), seed=options.seed)
-        self.triage = Triage(launcher, options.timeout)
+        self.triage = Triage(launcher, options.timeout, self._observe_aside)
         self.started = self._told = trio.current_time()
         self.deadline = self.started + options.max_time
         # By signature and by whether they fail, since a rule may be a MUST in one era only.
@@ -67,11 +67,10 @@ class Run:
             kept[:] = [s for s in kept if s.stands or not (s.examined or s.answered_late)]
             if len(kept) < _SPARES and not any(s.hits or s.outcome is outcome for s in kept):
                 suspect = Suspect(catalog, violation, outcome, history, len(history))
-                if (
-                    self._counts[signature] == 1
-                    and violation.fails
-                    and not self._accepts(signature)
-                ):
+                new = self._counts[signature] == 1 and not self._accepts(signature)
+                if new and violation.doubtful and not violation.fails:
+                    self._reserve += self.launcher.start_cost + 1
+                elif new and violation.fails:
                     long = violation.is_silence and outcome.broke
                     waits = 1.2 * self.options.timeout if long else violation.is_silence
                     waits /= _SIDE_BY_SIDE if self._reserve > self.options.timeout else 1
@@ -81,6 +80,12 @@ class Run:
                 kept.append(suspect)
         if trio.current_time() > self._told + 0.1:
             self.tell()
+
+    def _observe_aside(self, catalog: Catalog, history: list[Case], outcome: Outcome) -> None:
+        """Running one fault again may show a fault of another kind, above all in a race."""
+        seen = {signature.partition(":")[0] for signature in self._counts}
+        if others := [v for v in outcome.violations if v.check not in seen and not v.doubtful]:
+            self.observe(catalog, history, replace(outcome, violations=others))
 
     def tell(self, phase: str | None = None) -> None:
         report, self._told = self.report, trio.current_time()
@@ -100,7 +105,8 @@ class Run:
 
     async def _discover(self) -> list[Catalog]:
         """Legacy goes first: its handshake is not met with silence, so it times the start-up."""
-        options, catalogs, refusals = self.options, [], []
+        options, refusals = self.options, []
+        catalogs: list[Catalog] = []
         for era in ("legacy", "modern") if options.era == "auto" else (options.era,):
             try:
                 catalog = await discover(
@@ -173,7 +179,9 @@ class Run:
     async def _confirm(self) -> None:
         """Failures first, and those that are quick to show before those that take a timeout."""
         self.tell("confirming")
-        quick, silent, minor = [], [], []
+        quick: list[list[Suspect]] = []
+        silent: list[list[Suspect]] = []
+        minor: list[list[Suspect]] = []
         for kept in self.suspects.values():
             if not kept or self._accepts((violation := kept[0].violation).signature):
                 continue
@@ -203,7 +211,7 @@ class Run:
         for kept in silent:
             await self._examine(kept, self.deadline + grace)
         for kept in minor:
-            await self._examine(kept, self.deadline)
+            await self._examine(kept, self.deadline + 1)
 
     async def _examine(self, kept: list[Suspect], deadline: float) -> None:
         with trio.move_on_at(deadline):

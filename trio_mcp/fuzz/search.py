@@ -1,5 +1,6 @@
 """The search of one era: find out what the server offers, then share the time among sources."""
 
+import math
 import time
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
@@ -134,7 +135,7 @@ class Search:
         for subject, weight in zip(self.subjects, weights, strict=True):
             own = dice(subject.method + subject.name)
             cases = subject.search(kit.writer, own, self.timeout, pack=not kit.target.url)
-            self._sources.append(_Source(cases, 50 * weight / sum(weights), subject=subject))  # type: ignore[arg-type]
+            self._sources.append(_Source(cases, 50 * weight / sum(weights), subject=subject))
         general = [
             (probes.protocol(kit, dice("protocol")), 60),
             (probes.mutations(kit, dice("mutations")), 8),
@@ -217,4 +218,4 @@ class Search:
 def _weight(subject: Subject) -> float:
     """More arguments leave more to search."""
     members = max(len(branch.members) for branch in subject.node.branches)
-    return (0.25 + min(members, 4) ** 0.5) * (1 if subject.method == "tools/call" else 0.4)
+    return (0.25 + math.sqrt(min(members, 4))) * (1 if subject.method == "tools/call" else 0.4)

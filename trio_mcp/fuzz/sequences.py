@@ -174,7 +174,9 @@ def cancellations(kit: Kit, dice: Dice, first: bool) -> Iterator[Case | None]:
         yield None
     while True:
         slow = [subject for subject in kit.subjects if subject.slow]
-        for index, subject in enumerate(dice.sample(slow, min(len(slow), 3))):
+        dice.shuffle(slow)
+        # One that was told how long to take is the surest to be running when it is cancelled.
+        for index, subject in enumerate(sorted(slow, key=lambda s: not s.is_quick)[:3]):
             yield from _interrupt(kit, dice, subject, zero=first and not index)
         if kit.writer.modern and not kit.target.url and kit.quick:
             # What changes after a subscription has ended must no longer be told.

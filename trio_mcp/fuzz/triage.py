@@ -10,7 +10,7 @@ from .catalog import Catalog
 from .checks import Violation
 from .expect import Sent
 from .generate import DURATION
-from .search import BRIEF, PATIENCE
+from .search import BRIEF, PATIENCE, Observer
 from .session import Launcher, Outcome
 from .shrink import smaller
 from .subjects import COSTLY_BYTES, COSTLY_SECONDS
@@ -62,8 +62,8 @@ class Suspect:
 
 
 class Triage:
-    def __init__(self, launcher: Launcher, timeout: float) -> None:
-        self.launcher, self.timeout = launcher, timeout
+    def __init__(self, launcher: Launcher, timeout: float, observe: Observer) -> None:
+        self.launcher, self.timeout, self.observe = launcher, timeout, observe
         self.reachable = True
         # How often a fresh process would not even shake hands.
         self.refusals = 0
@@ -81,12 +81,13 @@ class Triage:
                 self.refusals += 1
                 return None
             self.reachable = True
-            transcript = []
+            transcript: list[tuple[bool, bytes, Sent | None]] = []
             for index, case in enumerate(cases, 1 - len(cases)):
                 # Silence from cases long before the last is not what we are looking for.
                 brief = BRIEF if index < -2 else min(patience / 4, 1 if wanted.is_silence else 0.1)
                 outcome = await session.run(case, patience, brief, 0 if index else _LINGER)
                 transcript = outcome.transcript = (transcript + outcome.transcript)[-400:]
+                self.observe(catalog, session.history, outcome)
                 for violation in outcome.violations:
                     if _same(violation, wanted):
                         return violation, outcome
@@ -220,6 +221,9 @@ class Triage:
 
 
 def _same(found: Violation, wanted: Violation) -> bool:
+    # Whether a server that has stopped reading also exits may depend on its timers.
+    if {found.check, wanted.check} == {"crash", "hang"} and found.cause == wanted.cause:
+        return True
     if found.check != wanted.check or (wanted.fails and not found.fails):
         return False
     # What a crash or hang is blamed on changes as the case gets smaller; its error does not.

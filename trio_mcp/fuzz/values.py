@@ -149,7 +149,7 @@ class Dice(Random):
             return self.integer()
         if roll < 0.7:
             return float(self.pick(FRACTIONS if roll < 0.6 else self._floats))
-        return round(self.uniform(-1, 3) * 10.0 ** self.pick((0, 1, 3)), self.pick((1, 2, 9)))
+        return round(self.uniform(-1, 3) * self.choice((1, 10, 1000)), self.choice((1, 2, 9)))
 
     def text(self) -> str:
         roll = self.random()

@@ -68,7 +68,7 @@ class StdioWire(Wire):
     async def _read(self, stdout: trio.abc.ReceiveStream) -> None:
         lines = LineSplitter()
         while data := await stdout.receive_some(_BLOCK):
-            for line in lines.feed(data):
+            for line in lines.feed(bytes(data)):
                 self.judge.answered = None
                 self.judge.received(line)
                 self.note(False, line, self.judge.answered)
