@@ -1,12 +1,44 @@
-"""What a peer may learn of an exception."""
+"""Answering a request with an error, and what a peer may learn of an exception."""
 
 import logging
 from collections.abc import Iterator
+from typing import TypeVar
+
+from msgspec import Raw
 
 from .. import codec, types
-from ..errors import INTERNAL_ERROR, MCPError, RPCError, ToolError
+from ..errors import (
+    INTERNAL_ERROR,
+    OVERLOADED,
+    PARSE_ERROR,
+    DecodeError,
+    InvalidParamsError,
+    MCPError,
+    RPCError,
+    ToolError,
+)
 
+T = TypeVar("T")
 logger = logging.getLogger("trio_mcp")
+
+
+def parse_params(payload: Raw | bytes | None, kind: type[T], what: str = "params") -> T:
+    """Like `codec.parse`, but it raises the error that the request is answered with."""
+    try:
+        return codec.parse(payload, kind)
+    except DecodeError as error:
+        if error.code == PARSE_ERROR:
+            raise RPCError(PARSE_ERROR, str(error)) from None
+        raise InvalidParamsError(f"Invalid {what}: {error}") from None
+
+
+def unreadable_response(error: DecodeError) -> bytes:
+    return codec.encode(codec.ErrorResponse(error.id, types.Error(error.code, str(error))))
+
+
+def busy_response(id: types.RequestId, limit: int) -> bytes:
+    error = types.Error(OVERLOADED, f"Too many requests in flight (limit {limit})")
+    return codec.encode(codec.ErrorResponse(id, error))
 
 
 def deliberate(error: BaseException, where: str) -> RPCError | ToolError | None:
