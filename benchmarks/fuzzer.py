@@ -1,4 +1,4 @@
-"""One whole run of the fuzzer against a trio-mcp stdio server, in both eras: its cases divided by
+"""One default run of the fuzzer against a trio-mcp stdio server, in both eras: its cases divided by
 its time, with process starts, handshakes, large messages and waits for cancellation included.
 """
 
@@ -18,7 +18,7 @@ def cases_per_second(command, seconds):
 
     from trio_mcp.fuzz import fuzz
 
-    report = trio.run(partial(fuzz, command, max_time=seconds, seed=1, all_tools=True))
+    report = trio.run(partial(fuzz, command, max_time=min(seconds, 30), seed=1, all_tools=True))
     expect([finding.title for finding in report.failures], [])
     return report.cases / report.seconds
 
@@ -31,5 +31,5 @@ def rows():
     for title, command in servers.items():
         side = nullcontext(partial(cases_per_second, command))
         yield Row(
-            f"fuzzer, {title}", "cases/s", {OURS: side}, [Bound(2000)], effort=40, max_rounds=1
+            f"fuzzer, {title}", "cases/s", {OURS: side}, [Bound(2000)], effort=60, max_rounds=1
         )

@@ -42,7 +42,9 @@ WRONG_CANCEL = "no-response: a call that was cancelled in place of another"
 RELEASES = {
     # It goes deaf or exits on any message that it cannot validate.
     "mcp-1.2.0": Release(
-        ["mcp==1.2.0", OLD_PYDANTIC], ["crash: an unknown method*"], ["crash: *", "hang: *"]
+        ["mcp==1.2.0", OLD_PYDANTIC],
+        ["crash: an unknown method*"],
+        ["crash: *", "hang: *", IGNORED],
     ),
     "mcp-1.9.4": Release(
         ["mcp==1.9.4", OLD_PYDANTIC],
@@ -65,7 +67,8 @@ RELEASES = {
     "server-everything": Release(
         [f"{EVERYTHING}@2026.8.31"],
         ["after-cancel: a response for a falsy id", "after-cancel: progress"],
-        [HUGE, IGNORED],
+        # A completion for the argument `constructor` finds the member of Object.prototype.
+        [HUGE, IGNORED, "message-shape: completion/complete result, completion.values (type)"],
         node=[f"node_modules/{EVERYTHING}/dist/index.js"],
     ),
 }
@@ -105,9 +108,10 @@ async def main() -> int:
         # Some tools of server-everything reach the network; those are not marked read-only.
         own = name != "server-everything"
         report = await fuzz(target, max_time=options.max_time, seed=options.seed, all_tools=own)
-        titles = [finding.title for finding in report.findings]
+        titles = [title for finding in report.findings for title in (finding.title, *finding.also)]
         failures = [finding.title for finding in report.failures]
-        cells = ["<br>".join(failures), "<br>".join(titles[len(failures) :])]
+        warnings = [finding.title for finding in report.findings[len(failures) :]]
+        cells = ["<br>".join(failures), "<br>".join(warnings)]
         print(f"| {name} | {report.cases:,} | {' | '.join(cells)} |", flush=True)
         for pattern in release.known:
             if not any(fnmatchcase(title, pattern) for title in titles):

@@ -109,6 +109,8 @@ class Violation:
     advisory: bool = False
     # Set where timing or an earlier case could explain it: it counts only once reproduced.
     doubtful: bool = False
+    # For a crash: the error that the server printed last.
+    last_error: str = ""
 
     @property
     def fails(self) -> bool:

@@ -24,7 +24,7 @@ UNJUDGED = (401, 408, 413, 414, 429, 431, 503)
 def judge_error(sent: Sent, error: Any, revision: str, catalog: Catalog) -> Iterator[Violation]:
     code, text = error["code"], error["message"]
     said = f"{code} {text[:200]!r}"
-    if _BUSY.search(text) or sent.status in UNJUDGED or sent.message.headers:
+    if _BUSY.search(text) or sent.status in UNJUDGED or sent.message.headers or sent.cancelled:
         return
     if (
         revision == MODERN

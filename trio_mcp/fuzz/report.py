@@ -65,6 +65,8 @@ class Finding(msgspec.Struct, kw_only=True):
     transcript: list[Line]
     stderr: str
     file: str | None = None
+    # The titles of other crashes that ended in the same error.
+    also: list[str] = []
 
     @property
     def title(self) -> str:
@@ -73,6 +75,8 @@ class Finding(msgspec.Struct, kw_only=True):
     @property
     def evidence(self) -> str:
         seen = f"Seen {self.count} time{'s' * (self.count != 1)} on {', '.join(self.revisions)}"
+        if others := [title.partition(": ")[2].partition(", ")[0] for title in self.also]:
+            seen = f"The same error followed {', '.join(others)}. {seen}"
         if not self.tries:
             return f"{seen}; not run again."
         return (
@@ -155,7 +159,7 @@ class Report(msgspec.Struct, kw_only=True):
 
     def to_baseline(self) -> str:
         """A baseline that accepts every finding of this run."""
-        accepted = sorted(finding.title for finding in self.findings)
+        accepted = sorted({title for f in self.findings for title in (f.title, *f.also)})
         return json.dumps({"format": FORMAT, "accepted": accepted}, indent=2) + "\n"
 
 

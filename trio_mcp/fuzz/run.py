@@ -190,7 +190,8 @@ class Run:
             elif violation.doubtful:
                 minor.append(kept)
         # What is plain in a transcript is reported even if there is no time to run it again.
-        last = self.deadline - 1.2 * self.options.timeout * bool(silent)
+        long = any(kept[0].outcome.broke for kept in silent)
+        last = self.deadline - (1.2 * self.options.timeout if long else 0)
         for kept in sorted(quick, key=lambda kept: not kept[0].violation.doubtful):
             await self._examine(kept, self.deadline + 1 if kept[0].violation.doubtful else last)
         # A suspected failure must not go unreported for lack of a few seconds.
@@ -235,6 +236,7 @@ class Run:
     def finish(self) -> Report:
         target, folder = self.launcher.target, self.options.save_to
         findings: dict[str, Finding] = {}
+        crashes: dict[tuple[str, str], Finding] = {}
         for (signature, fails), kept in self.suspects.items():
             standing = [s for s in kept if s.stands or (self._accepts(signature) and not s.cleared)]
             if not standing:
@@ -247,6 +249,11 @@ class Run:
             finding.revisions = sorted(self._revisions[signature], reverse=True)
             if self._accepts(signature) or self._accepts(suspect.violation.signature):
                 finding.severity = "accepted"
+            if error := suspect.violation.last_error:
+                first = crashes.setdefault((error, finding.severity), finding)
+                if first.id != finding.id:
+                    first.also += [finding.title] * (finding.title not in first.also)
+                    continue
             # Shrinking may have shown two suspects to be one.
             if twin := findings.get(finding.id):
                 twin.revisions = finding.revisions = sorted(

@@ -350,7 +350,8 @@ class Session:
             detail += f" Its last error was {complaints[-1][:200]!r}."
         # Whatever else went unanswered has the same cause.
         self.judge.violations = [v for v in self.judge.violations if v.check != "no-response"]
-        self.judge.violations.append(Violation("crash", cause, detail, culprit))
+        error = re.sub(r"\d+", "", complaints[-1]) if complaints else ""
+        self.judge.violations.append(Violation("crash", cause, detail, culprit, last_error=error))
 
 
 def _is_minor(sent: Sent) -> bool:

@@ -383,7 +383,7 @@ def find_subjects(catalog: Catalog, known: list[Subject]) -> list[Subject]:
     def completing(reference: dict[str, str], names: list[Any]) -> None:
         if catalog.capabilities.get("completions") is not None and names:
             schema = _strings(["value"], ["value", "name"])
-            schema["properties"]["name"] = {"enum": [*names, "unknown"]}
+            schema["properties"]["name"] = {"enum": [*names, "unknown", "constructor"]}
             label = reference.get("name") or reference["uri"]
             add("completion/complete", label, schema, lambda a: {"ref": reference, "argument": a})
 

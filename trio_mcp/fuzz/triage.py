@@ -126,8 +126,9 @@ class Triage:
         if _overlaps(alone[0]):
             plans[1:1] = [alone] * (_RACE_TRIES - 1)
         for cases in plans:
-            suspect.tries = suspect.tries + 1 if cases is alone else 1
-            if await self._try(suspect, cases, self.timeout):
+            hit = await self._try(suspect, cases, self.timeout)
+            suspect.tries = 1 if hit and cases is not alone else suspect.tries + 1
+            if hit:
                 suspect.hits = 1
                 return
             if not self.reachable:
