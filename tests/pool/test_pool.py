@@ -151,7 +151,7 @@ class Unreliable:
 
 async def test_restarts_back_off_and_have_a_budget(autojump_clock):
     async with adder().running() as server:
-        target = Unreliable(server.runtimes[0])
+        target = Unreliable(server.runtimes.find())
         async with open_pool(targets={"s": target}, max_restarts=4) as pool:
             events = pool.events()
             for _ in range(10):  # Losses that are far apart use up nothing.

@@ -179,3 +179,21 @@ async def test_task_requests_need_the_extension(server):
     meta = META | {"io.modelcontextprotocol/clientCapabilities": {}}
     async with raw(server) as wire:
         assert (await wire.request("tasks/get", taskId="x", _meta=meta))["code"] == -32021
+
+
+async def test_a_call_that_detaches_between_two_rounds_keeps_its_result(autojump_clock):
+    server = Server("impatient")
+
+    @server.tool
+    async def work(ctx: Context) -> str:
+        with trio.move_on_after(1):
+            await ctx.elicit("Really?", bool)
+        await ctx.detach()
+        return "done"
+
+    async with raw(server) as wire:
+        asked = await wire.call("work", {})
+        await trio.sleep(2)
+        task = await wire.call("work", {}, asked, {})
+        ended = await wire.request("tasks/get", taskId=task["taskId"])
+    assert ended["result"]["content"][0]["text"] == "done"

@@ -442,3 +442,34 @@ def test_misuse_is_refused_at_registration(server, function, options, error, nam
     server.tool(_fine, name="taken")
     with pytest.raises(error, match=named):
         server.tool(function, **options)
+
+
+async def test_a_float_too_large_to_be_exact_is_not_taken_for_an_integer(server):
+    @server.tool
+    async def same(n: int) -> int:
+        return n
+
+    assert (await server.tools.call("same", '{"n": 2.0}')).text == "2"
+    async with testing.connect(server) as client:
+        arguments = {"n": msgspec.Raw(b"9007199254740993.0")}
+        result = await client.call_tool("same", arguments, check=False)
+    assert result.is_error
+    assert "$.n" in result.text
+
+
+async def test_a_list_of_blocks_may_be_empty(server):
+    @server.tool
+    async def pictures() -> list[types.ImageContent]:
+        return []
+
+    assert await server.tools.call("pictures") == types.CallToolResult([])
+
+
+def test_a_callable_object_is_described_by_its_class(server):
+    class Greeter:
+        """Say hello."""
+
+        async def __call__(self) -> str:
+            return "hello"
+
+    assert server.tools.add(Greeter()).definition.description == "Say hello."

@@ -35,6 +35,9 @@ class Change(Struct, frozen=True, repr_omit_defaults=True):
         return codec.Notification(self.method, params or None)
 
 
+OF_LISTS = (Change("tools"), Change("prompts"), Change("resources"))
+
+
 def read_change(notification: codec.Notification) -> Change | None:
     if (kind := _KINDS.get(notification.method)) == "resource":
         return Change("resource", codec.parse(notification.params, types.ResourceRequestParams).uri)

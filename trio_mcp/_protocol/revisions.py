@@ -13,7 +13,14 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from .. import codec, types
-from ..errors import INVALID_PARAMS, RESOURCE_NOT_FOUND, CapabilityError, DecodeError, RPCError
+from ..errors import (
+    INVALID_PARAMS,
+    RESOURCE_NOT_FOUND,
+    UNSUPPORTED_VERSION,
+    CapabilityError,
+    DecodeError,
+    RPCError,
+)
 
 _PREFIX = "io.modelcontextprotocol/"
 PROTOCOL_VERSION = _PREFIX + "protocolVersion"
@@ -50,6 +57,8 @@ class Revision:
         self.modern = version >= "2026-07-28"
         self.batches = version == "2025-03-26"
         self.declares_completions = version >= "2025-03-26"
+        # An earlier client would try to parse the empty event that gives a stream its first id.
+        self.primes_streams = version >= "2025-11-25"
         self.lacks = _LEGACY_ONLY if self.modern else _MODERN_ONLY
         self._blocks = {"text", "image", "resource"}
         self._sampling_blocks = {"text", "image"}
@@ -181,6 +190,11 @@ class Revision:
         return content
 
 
+def unsupported(version: str) -> RPCError:
+    data = {"supported": list(REVISIONS), "requested": version[:200]}
+    return RPCError(UNSUPPORTED_VERSION, "Unsupported protocol version", data)
+
+
 def _type_of(block: Any) -> Any:
     return block.get("type") if isinstance(block, dict) else getattr(block, "type", None)
 
@@ -259,3 +273,5 @@ REVISIONS = {
 }
 MODERN = REVISIONS["2026-07-28"]
 LEGACY = REVISIONS["2025-11-25"]
+# What an HTTP request without a session or a version header is taken to speak.
+UNSTATED = REVISIONS["2025-03-26"]

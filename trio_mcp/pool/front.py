@@ -8,15 +8,13 @@ import trio
 
 from .. import types
 from .._concurrency import open_nursery
-from .._protocol import changes
 from .._protocol.changes import Change
-from .._protocol.revisions import SUBSCRIPTION_ID
 from ..errors import INTERNAL_ERROR, RESOURCE_NOT_FOUND, MCPError, RPCError
-from ..server import methods
+from ..server import subscriptions
 from ..server.context import RequestContext
 from ..server.listeners import Listener
 from ..server.server import Server
-from ..server.session import Session, read_params
+from ..server.session import Session
 from .member import Member, summary
 
 
@@ -37,32 +35,19 @@ class Front(Server):
         raise NotImplementedError
 
     async def _listen(self, ctx: RequestContext) -> types.SubscriptionsListenResult:
-        asked = read_params(ctx.exchange.request, types.SubscriptionsListenRequestParams)
-        methods._check_subscriptions(ctx, len(asked.notifications.resource_subscriptions or ()))
-        wanted = changes.from_filter(asked.notifications)
-        granted = {change for change in wanted if changes.offered(change, self.capabilities)}
-        session, meta = ctx.session, {SUBSCRIPTION_ID: ctx.request_id}
+        granted, session = subscriptions.grant(ctx), ctx.session
         listener = session.runtime.listeners.open(c for c in granted if c.uri is None)
-        session.subscriptions.add(listener)
         try:
-            async with open_nursery() as nursery:
-                uris = [change.uri for change in granted if change.uri is not None]
-                for member, wanted in (await self._by_owner(ctx, uris)).items():
-                    await nursery.start(member.feed, wanted, listener.put, listener.close)
-                params = types.SubscriptionsListenRequestParams(
-                    changes.to_filter(granted), meta=meta
-                )
-                await ctx.notify("notifications/subscriptions/acknowledged", params)
-                if not session.closed:
-                    async for change in listener:
-                        await ctx.notify(change.method, change.notification(ctx.request_id).params)
-                nursery.cancel_scope.cancel()
+            with session.holding(listener):
+                async with open_nursery() as nursery:
+                    uris = [change.uri for change in granted if change.uri is not None]
+                    for member, wanted in (await self._by_owner(ctx, uris)).items():
+                        await nursery.start(member.feed, wanted, listener.put, listener.close)
+                    result = await subscriptions.carry(ctx, granted, listener)
+                    nursery.cancel_scope.cancel()
         except MCPError as error:
             raise passed_on(error, ctx) from None
-        finally:
-            session.subscriptions.remove(listener)
-            listener.close()
-        return types.SubscriptionsListenResult(meta=meta)
+        return result
 
     async def _by_owner(
         self, ctx: RequestContext, uris: Iterable[str]
@@ -73,13 +58,13 @@ class Front(Server):
         return owners
 
     async def _subscribe(self, ctx: RequestContext) -> types.EmptyResult:
-        uri = read_params(ctx.exchange.request, types.ResourceRequestParams).uri
+        uri = ctx.read(types.ResourceRequestParams).uri
         subscribed = self._subscribed.setdefault(ctx.session, {})
         if ctx.method == "resources/unsubscribe":
             if uri in subscribed:
                 subscribed.pop(uri).close()
         elif uri not in subscribed or subscribed[uri].closed:
-            methods._check_subscriptions(ctx, len(subscribed) + 1)
+            subscriptions.check_count(ctx, len(subscribed) + 1)
             subscribed[uri] = listener = ctx.session.runtime.listeners.open(())
             try:
                 await ctx.session.runtime.nursery.start(self._carry, ctx, uri, listener)
@@ -91,20 +76,14 @@ class Front(Server):
         self, ctx: RequestContext, uri: str, listener: Listener, task_status: trio.TaskStatus[None]
     ) -> None:
         """Carry a resource's updates to a legacy session, until either is closed."""
-        session = ctx.session
-        session.subscriptions.add(listener)
-        try:
+        with ctx.session.holding(listener):
             async with open_nursery() as nursery:
                 feed, wanted = (await self.owner(ctx, uri)).feed, {Change("resource", uri)}
                 await nursery.start(feed, wanted, listener.put, listener.close)
                 task_status.started()
-                if not session.closed:
-                    async for change in listener:
-                        session.listener.put(change)
+                async for change in listener:
+                    ctx.session.listener.put(change)
                 nursery.cancel_scope.cancel()
-        finally:
-            session.subscriptions.remove(listener)
-            listener.close()
 
 
 def passed_on(error: MCPError, ctx: RequestContext) -> RPCError:

@@ -15,7 +15,7 @@ from .._protocol.changes import Change
 from .._version import __version__
 from ..client.listing import LISTINGS
 from ..errors import CapabilityError, InvalidParamsError, MCPError
-from ..server import methods
+from ..server import calls, methods
 from ..server.context import RequestContext
 from ..server.server import Server
 from .front import Front, passed_on
@@ -50,6 +50,7 @@ class Gateway(Front):
         async with self._open_pool() as self._pool, open_nursery() as nursery:
             self.tools = self._pool.toolbox
             self.tools.watchers.append(partial(self.list_changed, "tools"))
+            self.list_changed("tools")
             nursery.start_soon(self._follow, nursery)
             self._describe()
             yield
@@ -73,7 +74,7 @@ class Gateway(Front):
                 nursery.start_soon(follow, nursery, ("prompts", "resources"), self._changed)
 
     def _changed(self, change: Change) -> None:
-        self._publish(change.kind, None)
+        self.runtimes.publish(change)
 
     async def _gather(self, kind: str) -> dict[str, list[Any]]:
         """By server. One that is slow or fails is left with what it listed before."""
@@ -125,9 +126,7 @@ class Gateway(Front):
 
     def _forward(self, ctx: RequestContext) -> Any:
         body = partial(self._request, ctx, ctx.params)
-        return (
-            body() if ctx.method == "completion/complete" else methods._run(ctx, body, True, False)
-        )
+        return body() if ctx.method == "completion/complete" else calls.run(ctx, body, may_ask=True)
 
     async def _request(self, ctx: RequestContext, params: types.JSONObject) -> types.JSONObject:
         for key in ("_meta", "inputResponses"):

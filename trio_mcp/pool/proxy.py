@@ -16,6 +16,7 @@ import trio
 from .. import codec, types
 from .._concurrency import open_nursery
 from .._protocol import revisions
+from .._protocol.changes import Change
 from .._protocol.revisions import CANCEL_SUSPENDED, SERVER_INFO, TASKS
 from ..client import rounds
 from ..client.client import Client
@@ -23,10 +24,9 @@ from ..client.exchange import parse_result
 from ..client.options import Options, checked
 from ..client.transport import Opener
 from ..errors import DecodeError, MCPError, RemoteError
-from ..server import methods
+from ..server import calls, methods
 from ..server.context import RequestContext
 from ..server.server import Server
-from ..server.session import read_params
 from .front import Front, passed_on
 from .member import Member
 from .relay import Audience, Relay, connect_for
@@ -127,9 +127,9 @@ class Proxy(Front):
         if (info := self._member.client.server_info) is not None:
             self.result_meta = {SERVER_INFO: msgspec.Raw(codec.encode(info))}
         kinds: list[Any] = ["tools", "prompts", "resources"]
-        await self._member.follow_lists(nursery, kinds, lambda c: self._publish(c.kind, None))
+        await self._member.follow_lists(nursery, kinds, self.runtimes.publish)
         for kind in kinds if self._member.has_connected else ():
-            self._publish(kind, None)
+            self.runtimes.publish(Change(kind))
 
     def _report(self, kind: str, reason: str) -> None:
         if kind not in ("connected", "warning") and self._member.has_connected:
@@ -155,14 +155,14 @@ class Proxy(Front):
             if is_bridged and ctx.method in revisions.ASKING:
                 declared = ctx.client_capabilities
                 may_ask = bool(declared.elicitation or declared.sampling or declared.roots)
-                return await methods._run(ctx, partial(self._forward, ctx), may_ask, False)
+                return await calls.run(ctx, partial(self._forward, ctx), may_ask=may_ask)
             return await self._forward(ctx)
         except MCPError as error:
             raise passed_on(error, ctx) from None
 
     def _wake(self, ctx: RequestContext) -> Awaitable[Client]:
         if ctx.method == "initialize" and not self._asked.is_set():
-            hello = read_params(ctx.exchange.request, types.InitializeRequestParams)
+            hello = ctx.read(types.InitializeRequestParams)
             if self._audience.exclusive:
                 self._options |= {"capabilities": hello.capabilities, "info": hello.client_info}
                 self._audience.home = ctx

@@ -49,7 +49,7 @@ class Relay(Caller):
 
     async def tell(self, method: str, params: types.JSONObject) -> None:
         if method == "notifications/progress":
-            if (token := self.ctx.fields.progress_token) is not None:
+            if (token := self.ctx.known_meta.progress_token) is not None:
                 await self.ctx.notify(method, params | {"progressToken": token})
         elif _is_wanted(method, params, self.ctx.log_level):
             await self.ctx.notify(method, params)

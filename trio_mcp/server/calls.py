@@ -16,8 +16,9 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import trio
 
-from .. import codec, types
+from .. import types
 from .._concurrency import raise_unless_fault
+from .._protocol.failures import parse_params
 from ..errors import INTERNAL_ERROR, OVERLOADED, InvalidParamsError, RPCError
 from .context import RequestContext
 
@@ -27,13 +28,24 @@ if TYPE_CHECKING:
 Body = Callable[[], Awaitable[Any]]
 
 
+def run(ctx: RequestContext, body: Body, *, may_ask: bool, rerun: bool = False) -> Awaitable[Any]:
+    """Run a function in the way that lets it ask questions in this request's era."""
+    if not ctx.revision.modern:
+        return body()
+    if rerun:
+        return ctx.session.server.reruns.run(ctx, body)
+    if ctx.known_params.request_state is not None:
+        return ctx.session.runtime.calls.resume(ctx)
+    return ctx.session.runtime.calls.start(ctx, body) if may_ask else body()
+
+
 class Call:
     def __init__(self, ctx: RequestContext) -> None:
         self.ctx = ctx
         self.scope = trio.CancelScope()
         self.questions: types.InputRequests = {}
         # Keyed answers may come with the first request, before their questions are asked.
-        self._answers: types.InputResponses = dict(ctx.head.input_responses or {})
+        self._answers: types.InputResponses = dict(ctx.known_params.input_responses or {})
         self._changed = trio.lowlevel.ParkingLot()
         self.attended = True
         self.finished = False
@@ -43,10 +55,6 @@ class Call:
         self.task: types.Task | None = None
         self.status_message: str | None = None
         self.updated = 0.0
-
-    @property
-    def is_task(self) -> bool:
-        return self.task is not None
 
     async def ask(self, requests: types.InputRequests) -> types.InputResponses:
         self.questions.update({k: r for k, r in requests.items() if k not in self._answers})
@@ -59,11 +67,11 @@ class Call:
             for key in requests:
                 self.questions.pop(key, None)
 
-    def answer(self, responses: types.InputResponses | None) -> None:
+    def answer(self, responses: types.InputResponses) -> None:
         """Take the answers to open questions. Others are ignored."""
-        for key in self.questions.keys() & (responses or {}).keys():
+        for key in self.questions.keys() & responses.keys():
             del self.questions[key]
-            self._answers[key] = (responses or {})[key]
+            self._answers[key] = responses[key]
         self.changed()
 
     def report(self, message: str) -> None:
@@ -92,7 +100,7 @@ class Calls:
         return await self._attend(call)
 
     async def resume(self, retry: RequestContext) -> Any:
-        state = retry.head.request_state
+        state = retry.known_params.request_state
         call = self._suspended.get(state)
         if call is None or fingerprint(call.ctx) != fingerprint(retry):
             raise InvalidParamsError(
@@ -103,7 +111,7 @@ class Calls:
         del self._suspended[state]
         call.state, call.attended, call.scope.deadline = None, True, math.inf
         call.ctx.attach(retry)
-        call.answer(retry.head.input_responses)
+        call.answer(retry.known_params.input_responses or {})
         return await self._attend(call)
 
     def cancel(self, state: str, owner: str | None) -> None:
@@ -139,7 +147,7 @@ class Calls:
             message = f"Too many calls are waiting for an answer (limit {limits.max_suspended})"
             raise RPCError(OVERLOADED, message)
         # All that matters stays here, so the state only has to be unguessable.
-        call.state = self._runtime.new_id()
+        call.state = self._runtime.worker.new_id()
         self._suspended[call.state] = call
         call.scope.relative_deadline = limits.suspend_ttl
         return types.InputRequiredResult(dict(call.questions), call.state)
@@ -155,8 +163,8 @@ class Calls:
                     call.error = error
                 call.finished = True
                 call.changed()
-                # It gave up on a question. The retry that is on its way collects the outcome.
-                while call.state is not None and not call.task:
+                # If it gave up on a question, the retry that is on its way collects the outcome.
+                while call.state is not None:
                     await call.wait()
         finally:
             call.finished = True
@@ -168,5 +176,6 @@ class Calls:
 
 def fingerprint(ctx: RequestContext) -> str:
     """Who asks for what. A retry must match the request that it continues."""
-    request = (ctx.owner, ctx.method, ctx.name, codec.parse(ctx.head.arguments) or {})
+    arguments = parse_params(ctx.known_params.arguments, object, "arguments")
+    request = (ctx.owner, ctx.method, ctx.name, arguments or {})
     return sha256(msgspec.json.encode(request, order="sorted")).hexdigest()

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Protocol, get_args
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, get_args
 
 import msgspec
 import trio
 
 from .. import codec, types
 from .._protocol import revisions
+from .._protocol.failures import parse_params
 from .._protocol.revisions import Revision
 from .._stream.exchange import Exchange
 from ..errors import CapabilityError, DecodeError, ProtocolError, RPCError
@@ -22,11 +23,14 @@ if TYPE_CHECKING:
     from .calls import Call
     from .session import Session
 
+T = TypeVar("T")
 _SEVERITY = {level: n for n, level in enumerate(get_args(types.LoggingLevel))}
 _field = msgspec.field
 
 
-class Meta(msgspec.Struct, gc=False):
+class KnownMeta(msgspec.Struct, gc=False):
+    """The keys of `_meta` that the server acts on."""
+
     version: str | None = _field(default=None, name=revisions.PROTOCOL_VERSION)
     client_info: types.Implementation | None = _field(default=None, name=revisions.CLIENT_INFO)
     capabilities: types.ClientCapabilities | None = _field(
@@ -36,13 +40,13 @@ class Meta(msgspec.Struct, gc=False):
     progress_token: types.ProgressToken | None = _field(default=None, name="progressToken")
 
 
-class Head(msgspec.Struct, gc=False, rename="camel"):
+class CommonParams(msgspec.Struct, gc=False, rename="camel"):
     """The params that any request may have."""
 
-    meta: Meta | None = _field(default=None, name="_meta")
+    meta: KnownMeta | None = _field(default=None, name="_meta")
 
 
-class Invocation(Head):
+class InvocationParams(CommonParams):
     """The params of a tool call, a prompt or a read. The arguments are left for their function."""
 
     name: str | None = None
@@ -65,23 +69,32 @@ class RequestContext(Context):
     _keys: Counter[str] | None = None
 
     def __init__(
-        self, session: Session, exchange: Exchange, revision: Revision, head: Any, meta: Meta
+        self, session: Session, exchange: Exchange, revision: Revision, params: Any, meta: KnownMeta
     ) -> None:
         self.session = session
         self.exchange = exchange
         self.revision = revision
-        self.head = head
-        self.fields = meta
+        #: `InvocationParams` if the method may ask, and otherwise `CommonParams`.
+        self.known_params = params
+        self.known_meta = meta
         self.method = exchange.request.method
 
     def attach(self, retry: RequestContext) -> None:
         """Carry on under a later request, with its credentials and its progress token."""
-        self.session, self.exchange, self.fields = retry.session, retry.exchange, retry.fields
+        self.session, self.exchange, self.known_meta = (
+            retry.session,
+            retry.exchange,
+            retry.known_meta,
+        )
         self._progress = -math.inf
+
+    def read(self, kind: type[T]) -> T:
+        """The request's params as `kind`."""
+        return parse_params(self.exchange.request.params, kind)
 
     # Computed on demand, since most calls look at none of them.
     state = property(lambda self: self.session.runtime.state)
-    user = property(lambda self: self.exchange.user)
+    user = property(lambda self: self.exchange.user or self.session.user)
     headers = property(lambda self: self.exchange.headers)
     request_id = property(lambda self: self.exchange.request.id)
     protocol_version = property(lambda self: self.revision.version)
@@ -90,15 +103,17 @@ class RequestContext(Context):
 
     @property
     def name(self) -> str | None:  # type: ignore[override]
-        return getattr(self.head, "uri" if self.method == "resources/read" else "name", None)
+        return getattr(
+            self.known_params, "uri" if self.method == "resources/read" else "name", None
+        )
 
     @property
     def params(self) -> types.JSONObject:
-        return codec.parse(self.exchange.request.params, types.JSONObject)
+        return self.read(types.JSONObject)
 
     @property
     def meta(self) -> types.JSONObject:
-        return codec.parse(self.exchange.request.params, types.RequestParams).meta or {}
+        return self.read(types.RequestParams).meta or {}
 
     @property
     def owner(self) -> str | None:
@@ -106,25 +121,27 @@ class RequestContext(Context):
         return self.user and self.user.key  # type: ignore[no-any-return]
 
     @property
+    def sender(self) -> object:  # type: ignore[override]
+        return self.owner or (self if self.session.is_shared else self.session)
+
+    @property
     def log_level(self) -> types.LoggingLevel | None:
         return self._client.log_level
 
     @property
     def wants_progress(self) -> bool:
-        return self.fields.progress_token is not None or (
-            self.call is not None and self.call.is_task
-        )
+        return self.known_meta.progress_token is not None or bool(self.call and self.call.task)
 
     @property
-    def _client(self) -> Meta | Session:
+    def _client(self) -> KnownMeta | Session:
         """A modern client describes itself in each request, a legacy one once."""
-        return self.fields if self.revision.modern else self.session
+        return self.known_meta if self.revision.modern else self.session
 
     async def progress(
         self, progress: float, total: float | None = None, message: str | None = None
     ) -> None:
-        token = self.fields.progress_token
-        if self.call is not None and self.call.is_task:
+        token = self.known_meta.progress_token
+        if self.call and self.call.task:
             self.call.report(message or (f"{progress:g}" + (f" of {total:g}" if total else "")))
         elif token is not None and self._progress < progress < math.inf:
             self._progress = progress
@@ -149,7 +166,7 @@ class RequestContext(Context):
 
     async def detach(self) -> None:
         may_detach = self.supports("tasks") and not self.session.server.stateless
-        if may_detach and self.method == "tools/call" and self.call and not self.call.is_task:
+        if may_detach and self.method == "tools/call" and self.call and not self.call.task:
             await self.session.runtime.tasks.adopt(self.call)
         await trio.lowlevel.checkpoint()
 

@@ -1,27 +1,24 @@
-"""What each method of the protocol does."""
+"""Which function serves each method, and those that call what the user registered."""
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from .. import codec, types
-from .._protocol import capabilities, changes, revisions
-from .._protocol.changes import Change
-from .._protocol.revisions import REVISIONS, SUBSCRIPTION_ID
+from .._protocol import capabilities, revisions
+from .._protocol.revisions import REVISIONS
 from .._protocol.uri_template import escapes_folder
 from ..errors import METHOD_NOT_FOUND, ApprovalError, InvalidParamsError, RPCError
 from ..tools.function import Function, Signature
 from ..tools.output import failure, failure_from
 from ..tools.tool import Tool
-from .calls import Body
+from . import calls, lists, subscriptions, tasks
 from .context import RequestContext
-from .session import read_params
 
-T = TypeVar("T")
 Method = Callable[[RequestContext], Awaitable[Any]]
 _OPEN_BRACE = ord("{")
 _NULL, _EMPTY = msgspec.Raw(b"null"), msgspec.Raw(b"{}")
@@ -35,23 +32,8 @@ def route(ctx: RequestContext) -> Awaitable[Any]:
     return method(ctx)
 
 
-def _params(ctx: RequestContext, kind: type[T]) -> T:
-    return read_params(ctx.exchange.request, kind)
-
-
-def _run(ctx: RequestContext, body: Body, may_ask: bool, rerun: bool) -> Awaitable[Any]:
-    """Run a function in the way that lets it ask questions in this request's era."""
-    if not ctx.revision.modern:
-        return body()
-    if rerun:
-        return ctx.session.server.reruns.run(ctx, body)
-    if ctx.head.request_state is not None:
-        return ctx.session.runtime.calls.resume(ctx)
-    return ctx.session.runtime.calls.start(ctx, body) if may_ask else body()
-
-
 def _arguments(ctx: RequestContext) -> msgspec.Raw:
-    arguments: msgspec.Raw = ctx.head.arguments
+    arguments: msgspec.Raw = ctx.known_params.arguments
     if memoryview(arguments)[0] == _OPEN_BRACE:
         return arguments
     if arguments == _NULL:
@@ -66,17 +48,18 @@ def _unknown(kind: str, name: str | None) -> InvalidParamsError:
 
 
 def call_tool(ctx: RequestContext) -> Awaitable[Any]:
-    server, head = ctx.session.server, ctx.head
-    tool = server.tools.get(head.name)
+    server, params = ctx.session.server, ctx.known_params
+    tool = server.tools.get(params.name)
     if tool is None or ((tool.needs_approval or tool.scopes) and not server.shows(tool, ctx.user)):
-        raise _unknown("tool", head.name)
+        raise _unknown("tool", params.name)
     if tool.requires:
         capabilities.require(ctx.client_capabilities, tool.requires)
     arguments = _arguments(ctx)
     may_ask = tool.takes_context or tool.task
-    if not may_ask and head.request_state is None:
+    if not may_ask and params.request_state is None:
         return _run_tool(ctx, tool, arguments)
-    return _run(ctx, partial(_run_tool, ctx, tool, arguments), may_ask, tool.rerun)
+    body = partial(_run_tool, ctx, tool, arguments)
+    return calls.run(ctx, body, may_ask=may_ask, rerun=tool.rerun)
 
 
 async def _run_tool(ctx: RequestContext, tool: Tool, raw: msgspec.Raw) -> types.CallToolResult:
@@ -95,14 +78,14 @@ async def _run_tool(ctx: RequestContext, tool: Tool, raw: msgspec.Raw) -> types.
 
 
 def get_prompt(ctx: RequestContext) -> Awaitable[Any]:
-    if (prompt := ctx.session.server.prompts.get(ctx.head.name)) is None:
-        raise _unknown("prompt", ctx.head.name)
+    if (prompt := ctx.session.server.prompts.get(ctx.known_params.name)) is None:
+        raise _unknown("prompt", ctx.name)
     body = partial(prompt.get, prompt.signature.bind(_arguments(ctx)), ctx)
-    return _run(ctx, body, prompt.function.takes_context, prompt.rerun)
+    return calls.run(ctx, body, may_ask=prompt.function.takes_context, rerun=prompt.rerun)
 
 
 def read_resource(ctx: RequestContext) -> Awaitable[Any]:
-    if (uri := ctx.head.uri) is None:
+    if (uri := ctx.name) is None:
         raise InvalidParamsError("Invalid params: `uri` is missing")
     if (found := ctx.session.server.resources.find(uri)) is None:
         raise ctx.revision.not_found(uri)
@@ -116,58 +99,18 @@ def read_resource(ctx: RequestContext) -> Awaitable[Any]:
             raise ctx.revision.not_found(uri)
         return result
 
-    return _run(ctx, body, resource.function.takes_context, resource.rerun)
+    return calls.run(ctx, body, may_ask=resource.function.takes_context, rerun=resource.rerun)
 
 
 def custom(function: Function, signature: Signature, ctx: RequestContext) -> Awaitable[Any]:
     body = partial(function.call, signature.bind(ctx.exchange.request.params or _EMPTY), ctx)
-    return (
-        _run(ctx, body, function.takes_context, False) if ctx.method in revisions.ASKING else body()
-    )
-
-
-def _page(ctx: RequestContext, kind: Callable[..., T], entries: Mapping[str, Any]) -> T:
-    """A cursor names the entry before its page, so that a change elsewhere cannot shift pages."""
-    server, start = ctx.session.server, 0
-    keys = list(entries)
-    if cursor := _params(ctx, types.PaginatedRequestParams).cursor:
-        try:
-            start = keys.index(bytes.fromhex(cursor).decode()) + 1
-        except ValueError:
-            raise InvalidParamsError("The cursor is not valid, or the list has changed") from None
-    page = keys[start : start + (server.page_size or len(keys))]
-    next_cursor = page[-1].encode().hex() if start + len(page) < len(keys) else None
-    definitions = [entries[key].definition for key in page]
-    return kind(definitions, next_cursor=next_cursor, **server.cache_hints)
-
-
-async def list_tools(ctx: RequestContext) -> types.ListToolsResult:
-    server, user = ctx.session.server, ctx.user
-    shown = {
-        tool.name: tool
-        for tool in server.tools
-        if not (tool.needs_approval or tool.scopes) or server.shows(tool, user)
-    }
-    result = _page(ctx, types.ListToolsResult, shown)
-    if result.cache_scope == "public" and any(tool.scopes for tool in server.tools):
-        result.cache_scope = "private"
-    return result
-
-
-async def list_prompts(ctx: RequestContext) -> types.ListPromptsResult:
-    return _page(ctx, types.ListPromptsResult, ctx.session.server.prompts)
-
-
-async def list_resources(ctx: RequestContext) -> types.ListResourcesResult:
-    return _page(ctx, types.ListResourcesResult, ctx.session.server.resources.fixed)
-
-
-async def list_templates(ctx: RequestContext) -> types.ListResourceTemplatesResult:
-    return _page(ctx, types.ListResourceTemplatesResult, ctx.session.server.resources.templates)
+    if ctx.method not in revisions.ASKING:
+        return body()
+    return calls.run(ctx, body, may_ask=function.takes_context)
 
 
 async def complete(function: Function, ctx: RequestContext) -> types.CompleteResult:
-    params, server = _params(ctx, types.CompleteRequestParams), ctx.session.server
+    params, server = ctx.read(types.CompleteRequestParams), ctx.session.server
     if isinstance(params.ref, types.PromptReference) and params.ref.name not in server.prompts:
         raise _unknown("prompt", params.ref.name)
     values = list(await function.call({function.parameters[0].name: params}, ctx) or ())
@@ -184,12 +127,18 @@ async def discover(ctx: RequestContext) -> types.DiscoverResult:
             extensions={**(offered.extensions or {}), revisions.TASKS: {}},
             experimental={**(offered.experimental or {}), revisions.CANCEL_SUSPENDED: {}},
         )
-    return types.DiscoverResult(list(REVISIONS), offered, server.instructions, **server.cache_hints)
+    return types.DiscoverResult(
+        list(REVISIONS),
+        offered,
+        server.instructions,
+        ttl_ms=server.cache_ttl_ms,
+        cache_scope=server.cache_scope,
+    )
 
 
 async def initialize(ctx: RequestContext) -> types.InitializeResult:
     server = ctx.session.server
-    version = ctx.session.initialize(_params(ctx, types.InitializeRequestParams)).version
+    version = ctx.session.initialize(ctx.read(types.InitializeRequestParams)).version
     return types.InitializeResult(version, server.capabilities, server.info, server.instructions)
 
 
@@ -198,55 +147,8 @@ async def ping(ctx: RequestContext) -> types.EmptyResult:
 
 
 async def set_level(ctx: RequestContext) -> types.EmptyResult:
-    ctx.session.log_level = _params(ctx, types.SetLevelRequestParams).level
+    ctx.session.log_level = ctx.read(types.SetLevelRequestParams).level
     return types.EmptyResult()
-
-
-def _check_subscriptions(ctx: RequestContext, count: int) -> None:
-    if count > (limit := ctx.session.runtime.limits.max_subscriptions):
-        raise InvalidParamsError(f"Too many resource subscriptions (limit {limit})")
-
-
-async def subscribe(ctx: RequestContext) -> types.EmptyResult:
-    listener = ctx.session.listener
-    change = Change("resource", _params(ctx, types.ResourceRequestParams).uri)
-    if ctx.method == "resources/unsubscribe":
-        listener.drop([change])
-    else:
-        _check_subscriptions(ctx, len(listener.wanted) - 2)
-        listener.want([change])
-    return types.EmptyResult()
-
-
-async def listen(ctx: RequestContext) -> types.SubscriptionsListenResult:
-    session, id = ctx.session, ctx.exchange.request.id
-    wanted = _params(ctx, types.SubscriptionsListenRequestParams).notifications
-    if wanted.task_ids:
-        capabilities.require(ctx.client_capabilities, ["tasks"])
-    _check_subscriptions(ctx, len(wanted.resource_subscriptions or ()))
-    declared = session.server.capabilities
-    granted = [c for c in changes.from_filter(wanted) if changes.offered(c, declared)]
-    listener = session.runtime.listeners.open(granted)
-    session.subscriptions.add(listener)
-    try:
-        acknowledgement = types.SubscriptionsAcknowledgedNotificationParams(
-            changes.to_filter(granted), meta={SUBSCRIPTION_ID: id}
-        )
-        await ctx.notify("notifications/subscriptions/acknowledged", acknowledgement)
-        if not session.closed:
-            async for change in listener:
-                await ctx.notify(change.method, change.notification(id).params)
-    finally:
-        session.subscriptions.remove(listener)
-        listener.close()
-    return types.SubscriptionsListenResult(meta={SUBSCRIPTION_ID: id})
-
-
-def task_request(ctx: RequestContext) -> Awaitable[Any]:
-    capabilities.require(ctx.client_capabilities, ["tasks"])
-    is_update = ctx.method == "tasks/update"
-    kind = types.UpdateTaskRequestParams if is_update else types.TaskRequestParams
-    return ctx.session.runtime.tasks.serve(ctx, _params(ctx, kind))
 
 
 ALWAYS: dict[str, Method] = {
@@ -254,20 +156,20 @@ ALWAYS: dict[str, Method] = {
     "initialize": initialize,
     "ping": ping,
     "logging/setLevel": set_level,
-    "subscriptions/listen": listen,
-    "tasks/get": task_request,
-    "tasks/update": task_request,
-    "tasks/cancel": task_request,
+    "subscriptions/listen": subscriptions.listen,
+    "tasks/get": tasks.serve,
+    "tasks/update": tasks.serve,
+    "tasks/cancel": tasks.serve,
 }
 # A server has these, and declares their capability, once it has something to offer through them.
 BY_CAPABILITY: dict[str, dict[str, Method]] = {
-    "tools": {"tools/list": list_tools, "tools/call": call_tool},
-    "prompts": {"prompts/list": list_prompts, "prompts/get": get_prompt},
+    "tools": {"tools/list": lists.page, "tools/call": call_tool},
+    "prompts": {"prompts/list": lists.page, "prompts/get": get_prompt},
     "resources": {
-        "resources/list": list_resources,
-        "resources/templates/list": list_templates,
+        "resources/list": lists.page,
+        "resources/templates/list": lists.page,
         "resources/read": read_resource,
-        "resources/subscribe": subscribe,
-        "resources/unsubscribe": subscribe,
+        "resources/subscribe": subscriptions.subscribe,
+        "resources/unsubscribe": subscriptions.subscribe,
     },
 }

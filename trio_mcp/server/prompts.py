@@ -5,7 +5,7 @@ from typing import Any, TypedDict, Unpack
 
 from .. import types
 from ..tools.context import Context
-from ..tools.function import Function
+from ..tools.function import Function, Signature
 from ..tools.output import BLOCKS, as_block
 
 
@@ -21,7 +21,7 @@ class PromptOptions(TypedDict, total=False):
 class Prompt:
     def __init__(self, function: Callable[..., Any], **options: Unpack[PromptOptions]) -> None:
         self.function = Function(function)
-        self.signature = self.function.signature()
+        self.signature = Signature(self.function)
         self.rerun = options.pop("rerun", False)
         schema = self.signature.schema
         required = schema.get("required", ())

@@ -1,6 +1,7 @@
 """A per-user rate limit, as middleware."""
 
 import math
+from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -24,15 +25,16 @@ class RateLimit:
         if per_second <= 0 or self._burst < 1:
             raise ValueError("`per_second` and `burst` must be positive")
         # Least recently seen first: what each may still spend, and when that was so.
-        self._allowances: dict[str | None, tuple[float, float]] = {}
+        self._allowances: OrderedDict[str | None, tuple[float, float]] = OrderedDict()
 
     async def __call__(self, ctx: Context, call_next: Callable[[Context], Awaitable[Any]]) -> Any:
         key, now = ctx.user.key if ctx.user else None, trio.current_time()
         left, then = self._allowances.pop(key, (self._burst, now))
-        left = min(self._burst, left + (now - then) * self._rate)
+        # Each `trio.run` has a clock of its own, so in a later one the time may be earlier.
+        left = min(self._burst, left + abs(now - then) * self._rate)
         self._allowances[key] = (left - 1 if left >= 1 else left, now)
         if len(self._allowances) > _MAX_USERS:
-            del self._allowances[next(iter(self._allowances))]
+            self._allowances.popitem(last=False)
         if left < 1:
             wait = math.ceil((1 - left) / self._rate * 1000)
             message = f"Too many requests (limit {self._rate:g} a second)"

@@ -40,8 +40,8 @@ class Reruns:
         self._ttl = ttl
 
     async def run(self, ctx: RequestContext, body: Body) -> Any:
-        request, given = fingerprint(ctx), ctx.head.input_responses or {}
-        if (sealed := ctx.head.request_state) is None:
+        request, given = fingerprint(ctx), ctx.known_params.input_responses or {}
+        if (sealed := ctx.known_params.request_state) is None:
             replay = _Replay({key: (None, answer) for key, answer in given.items()})
         else:
             asked = self._open(sealed, request).asked.items()
@@ -54,7 +54,7 @@ class Reruns:
         if not replay.missing:
             return result
         # A key of its own makes the worker put its name on the state, so that the retry finds it.
-        prefix = f"{ctx.session.runtime.workers.id}." if self._is_private else ""
+        prefix = f"{ctx.session.runtime.worker.id}." if self._is_private else ""
         state = codec.encode(_State(request, prefix, time.time() + self._ttl, replay.asked))
         sealed = prefix + self._fernet.encrypt(state).decode()
         return types.InputRequiredResult(replay.missing, sealed)

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypedDict, Unpack
 from .. import codec, types
 from .._protocol.uri_template import UriTemplate
 from ..tools.context import Context
-from ..tools.function import Function
+from ..tools.function import Function, Signature
 
 
 class ResourceOptions(TypedDict, total=False):
@@ -32,7 +32,7 @@ class Resource:
     ) -> None:
         self.template = UriTemplate(uri)
         self.function = Function(function)
-        self.signature = self.function.signature()
+        self.signature = Signature(self.function)
         self.rerun = options.pop("rerun", False)
         self.unsafe_paths = options.pop("unsafe_paths", False)
         self._ttl_ms = round(options.pop("cache_ttl", 0) * 1000)
@@ -83,7 +83,7 @@ class Resources:
     def __init__(self) -> None:
         self.fixed: dict[str, Resource] = {}
         self.templates: dict[str, Resource] = {}
-        self._by_prefix: dict[str, list[Resource]] = {}
+        self._by_prefix: dict[str, dict[str, Resource]] = {}
         self._lengths: list[int] = []
 
     def add(self, uri: str, resource: Resource) -> None:
@@ -94,19 +94,21 @@ class Resources:
             return
         self.templates[uri] = resource
         prefix = resource.template.prefix
-        self._by_prefix.setdefault(prefix, []).append(resource)
+        self._by_prefix.setdefault(prefix, {})[uri] = resource
         self._lengths = sorted({*self._lengths, len(prefix)}, reverse=True)
 
     def remove(self, uri: str) -> None:
         if self.fixed.pop(uri, None) is None:
-            resource = self.templates.pop(uri)
-            self._by_prefix[resource.template.prefix].remove(resource)
+            prefix = self.templates.pop(uri).template.prefix
+            del self._by_prefix[prefix][uri]
+            if not self._by_prefix[prefix]:
+                del self._by_prefix[prefix]
 
     def find(self, uri: str) -> tuple[Resource, dict[str, str]] | None:
         if resource := self.fixed.get(uri):
             return resource, {}
         for length in self._lengths:
-            for resource in self._by_prefix.get(uri[:length], ()):
+            for resource in self._by_prefix.get(uri[:length], {}).values():
                 if (values := resource.template.match(uri)) is not None:
                     return resource, values
         return None

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable
+import os
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,7 @@ from .._protocol.changes import Change
 from .calls import Calls
 from .listeners import Listeners
 from .tasks import Tasks
-from .workers import Workers
+from .workers import Worker
 
 if TYPE_CHECKING:
     from .server import Server
@@ -26,48 +27,35 @@ class Runtime:
     nursery: trio.Nursery
     state: Any
 
-    def __init__(self, server: Server, home: trio.Nursery, is_shared: bool) -> None:
+    def __init__(self, server: Server, home: trio.Nursery) -> None:
         self.server = server
         self.limits = server.limits
-        self.store = server.store
-        self.namespace = f"trio-mcp:{server.info.name}"
         self.calls = Calls(self)
         self.tasks = Tasks(self)
         self.listeners = Listeners()
-        self.workers = Workers(self.store, self.namespace, self.listeners)
-        self.new_id = self.workers.new_id
+        origin = f"{server.runtimes.id}.{os.getpid()}"
+        self.worker = Worker(server.store, f"trio-mcp:{server.info.name}", origin, self.listeners)
         self.requests = self.in_flight = 0
         self.guests: set[trio.CancelScope] = set()
-        self._home, self._is_shared = home, is_shared
-        self._token = trio.lowlevel.current_trio_token()
+        self.home = home
+        self.token = trio.lowlevel.current_trio_token()
         self._scope = trio.CancelScope()
 
-    def publish(self, change: Change) -> None:
+    def publish(self, change: Change, tell_others: bool) -> None:
         """Safe to call from any thread."""
-        if trio.lowlevel.in_trio_run() and trio.lowlevel.current_trio_token() is self._token:
-            self.workers.publish(change)
+        if trio.lowlevel.in_trio_run() and trio.lowlevel.current_trio_token() is self.token:
+            self.listeners.publish(change)
+            if tell_others:
+                self.worker.announce(change)
         else:
-            self._token.run_sync_soon(self.publish, change, idempotent=True)
-
-    def is_open_to_caller(self) -> bool:
-        """One that a single connection started serves only code that cannot outlive it."""
-        if self._is_shared:
-            return self._token is trio.lowlevel.current_trio_token()
-        task = trio.lowlevel.current_task()
-        enclosing = task.child_nurseries
-        while self._home not in enclosing:
-            if (parent := task.eventual_parent_nursery or task.parent_nursery) is None:
-                return False
-            task = parent.parent_task
-            enclosing = task.child_nurseries[: task.child_nurseries.index(parent) + 1]
-        return True
+            self.token.run_sync_soon(self.publish, change, tell_others, idempotent=True)
 
     async def _run(self, task_status: trio.TaskStatus[None]) -> None:
         # In a task of its own, so that the lifespan never sees the exceptions of a user's block.
         lifespan: Callable[[Server], Any] = self.server.lifespan or (lambda _: nullcontext())
         with self._scope:
             async with lifespan(self.server) as self.state, open_nursery() as self.nursery:
-                await self.workers.start(self.nursery)
+                await self.worker.start(self.nursery)
                 self._scope.shield = True
                 task_status.started()
                 await trio.sleep_forever()
@@ -79,13 +67,46 @@ class Runtime:
         self._scope.relative_deadline = _CLEANUP_TIME
 
 
+class Runtimes:
+    """A server usually has one runtime, but a connection that finds none starts its own."""
+
+    def __init__(self) -> None:
+        self.id = os.urandom(8).hex()
+        self.by_home: dict[trio.Nursery, Runtime] = {}
+        self.shared: list[Runtime] = []
+
+    def __iter__(self) -> Iterator[Runtime]:
+        return iter(list(self.by_home.values()))
+
+    def publish(self, change: Change) -> None:
+        for n, runtime in enumerate(self):
+            runtime.publish(change, tell_others=n == 0)
+
+    def find(self) -> Runtime | None:
+        """One that a single connection started serves only code that cannot outlive it."""
+        for nursery in _enclosing_nurseries():
+            if runtime := self.by_home.get(nursery):
+                return runtime
+        token = trio.lowlevel.current_trio_token()
+        return next((runtime for runtime in self.shared if runtime.token is token), None)
+
+
+def _enclosing_nurseries() -> Iterator[trio.Nursery]:
+    task = trio.lowlevel.current_task()
+    yield from task.child_nurseries
+    while parent := task.eventual_parent_nursery or task.parent_nursery:
+        task = parent.parent_task
+        yield from task.child_nurseries[: task.child_nurseries.index(parent) + 1]
+
+
 @asynccontextmanager
 async def running(server: Server, *, is_shared: bool) -> AsyncIterator[Runtime]:
     """Join the server's runtime, or start one. A shared one is joined from anywhere.
 
     A guest's block is cancelled if the runtime stops first, unless it is only one connection.
     """
-    if runtime := next((r for r in server.runtimes if r.is_open_to_caller()), None):
+    runtimes = server.runtimes
+    if runtime := runtimes.find():
         await trio.lowlevel.checkpoint()
         guests = runtime.guests if is_shared else set()
         with trio.CancelScope() as scope:
@@ -96,11 +117,15 @@ async def running(server: Server, *, is_shared: bool) -> AsyncIterator[Runtime]:
                 guests.remove(scope)
         return
     async with open_nursery() as home:
-        runtime = Runtime(server, home, is_shared)
+        runtime = Runtime(server, home)
         await home.start(runtime._run)
-        server.runtimes.append(runtime)
+        runtimes.by_home[home] = runtime
+        if is_shared:
+            runtimes.shared.append(runtime)
         try:
             yield runtime
         finally:
-            server.runtimes.remove(runtime)
+            del runtimes.by_home[home]
+            if is_shared:
+                runtimes.shared.remove(runtime)
             runtime._stop()

@@ -10,18 +10,19 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, overload
 import msgspec
 
 from .. import codec, types
-from .._protocol.changes import Change, ChangeKind
+from .._protocol.changes import Change
 from .._protocol.revisions import SERVER_INFO
 from ..tools.context import Context
-from ..tools.function import Function
+from ..tools.function import Function, Signature
 from ..tools.tool import Tool, ToolOptions
 from ..tools.toolbox import Toolbox
 from . import methods
 from .limits import Limits
+from .lists import Snapshot
 from .prompts import Prompt, PromptOptions
 from .rerun import Reruns
 from .resources import Resource, ResourceOptions, Resources
-from .runtime import Runtime, running
+from .runtime import Runtimes, running
 from .store import MemoryStore, Store
 
 if TYPE_CHECKING:
@@ -82,23 +83,23 @@ class Server:
             raise ValueError("`page_size` must be at least 1")
         self.info = types.Implementation(name, version, title)
         self.instructions = instructions
-        self.tools = Toolbox() if tools is None else tools
+        self.tools: Toolbox = Toolbox() if tools is None else tools
         self.prompts: dict[str, Prompt] = {}
-        self.resources = Resources()
+        self.resources: Resources = Resources()
         self.methods = dict(methods.ALWAYS)
         self.publish_gated = publish_gated
         self.lifespan = lifespan
         self.auth = auth
         self.page_size = page_size
-        self.cache_hints: dict[str, Any] = {
-            "ttl_ms": round(cache_ttl * 1000),
-            "cache_scope": cache_scope,
-        }
+        #: By method, the lists that have been asked for since the last change.
+        self.snapshots: dict[str, Snapshot] = {}
+        self.cache_ttl_ms = round(cache_ttl * 1000)
+        self.cache_scope = cache_scope
         self.limits = limits or Limits()
         self.store = store or MemoryStore()
         self.stateless = stateless
         self.reruns = Reruns(state_keys, self.limits.suspend_ttl)
-        self.runtimes: list[Runtime] = []
+        self.runtimes = Runtimes()
         self.result_meta = {SERVER_INFO: msgspec.Raw(codec.encode(self.info))}
         self.dispatch: Callable[[Any], Awaitable[Any]] = methods.route
         if trace:
@@ -119,7 +120,7 @@ class Server:
     @overload
     def tool(self, /, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
     def tool(self, function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
-        """Publish a function as a tool. A plain `def` runs in a worker thread."""
+        """Publish a function as a tool. A plain `def` runs in a thread."""
         return _decorator(function, lambda f: self.tools.add(f, **options))
 
     @overload
@@ -160,7 +161,7 @@ class Server:
 
         def add(function: Callable[..., Any]) -> None:
             wrapped = Function(function)
-            signature = wrapped.signature(ignore_unknown=True)
+            signature = Signature(wrapped, ignore_unknown=True)
             self.methods[name] = partial(methods.custom, wrapped, signature)
 
         return _decorator(None, add)  # type: ignore[no-any-return]
@@ -176,15 +177,12 @@ class Server:
     def list_changed(self, kind: Literal["tools", "prompts", "resources"]) -> None:
         """Tell listeners that a list changed. Adding and removing do this by themselves."""
         self.methods = methods.BY_CAPABILITY[kind] | self.methods
-        self._publish(kind, None)
+        self.snapshots = {}
+        self.runtimes.publish(Change(kind))
 
     def resource_updated(self, uri: str) -> None:
         """Tell the resource's listeners, in both eras. It never waits, and works in any thread."""
-        self._publish("resource", uri)
-
-    def _publish(self, kind: ChangeKind, uri: str | None) -> None:
-        for runtime in tuple(self.runtimes):
-            runtime.publish(Change(kind, uri))
+        self.runtimes.publish(Change("resource", uri))
 
     @property
     def capabilities(self) -> types.ServerCapabilities:
@@ -216,14 +214,14 @@ class Server:
 
     def statistics(self) -> ServerStatistics:
         """Counts for this process, since the server began to run."""
-        runtimes = self.runtimes
+        runtimes = list(self.runtimes)
         return ServerStatistics(
             requests=sum(runtime.requests for runtime in runtimes),
             requests_in_flight=sum(runtime.in_flight for runtime in runtimes),
             suspended_calls=sum(len(runtime.calls) for runtime in runtimes),
             tasks=sum(len(runtime.tasks) for runtime in runtimes),
             listeners=sum(len(runtime.listeners) for runtime in runtimes),
-            store_connected=bool(runtimes) and all(r.workers.is_connected for r in runtimes),
+            store_connected=bool(runtimes) and all(r.worker.is_connected for r in runtimes),
         )
 
     @asynccontextmanager

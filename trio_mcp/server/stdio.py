@@ -5,13 +5,11 @@ import stat
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import trio
 
-from .. import codec
 from .._concurrency import open_nursery
-from .._stream.exchange import Exchange
 from .._stream.peer import Peer
 from .._stream.pipes import BlockingFile, PipeWire
 from .._stream.wires import StreamWire, Wire, wire_for
@@ -46,9 +44,9 @@ async def serve_stream(
         await serve_wire(runtime, wire_for(stream, server.limits.max_message_size), user)
 
 
-async def serve_wire(runtime: Runtime, wire: Wire, user: Any = None) -> None:
+async def serve_wire(runtime: Runtime, wire: Wire, user: "User | None" = None) -> None:
     limits = runtime.limits
-    session = Session(runtime) if user is None else _SessionAs(runtime, user)
+    session = Session(runtime, user)
     peer = Peer(wire, session, max_size=limits.max_message_size, max_calls=limits.max_calls)
 
     async def send(data: bytes) -> None:
@@ -65,21 +63,6 @@ async def serve_wire(runtime: Runtime, wire: Wire, user: Any = None) -> None:
             await peer.run(ended, grace=limits.grace, paced=True)
     finally:
         session.close()
-
-
-class _SessionAs(Session):
-    """A connection whose user is settled, as in a test."""
-
-    def __init__(self, runtime: Runtime, user: Any) -> None:
-        super().__init__(runtime)
-        self._user = user
-
-    async def handle(self, exchange: Exchange) -> Any:
-        exchange.user = self._user
-        return await super().handle(exchange)
-
-    def notified(self, notification: codec.Notification, user: Any = None) -> None:
-        super().notified(notification, self._user)
 
 
 @contextmanager

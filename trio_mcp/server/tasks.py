@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Awaitable
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ import trio
 from msgspec.structs import replace
 
 from .. import codec, types
+from .._protocol import capabilities
 from .._protocol.failures import public_error
 from ..errors import (
     INTERNAL_ERROR,
@@ -39,6 +41,14 @@ class _Record(_Versioned):
     task: types.Task
 
 
+def serve(ctx: RequestContext) -> Awaitable[Any]:
+    """Answer `tasks/get`, `tasks/update` or `tasks/cancel`."""
+    capabilities.require(ctx.client_capabilities, ["tasks"])
+    is_update = ctx.method == "tasks/update"
+    params = ctx.read(types.UpdateTaskRequestParams if is_update else types.TaskRequestParams)
+    return ctx.session.runtime.tasks.serve(ctx, params)
+
+
 class Tasks:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
@@ -53,7 +63,7 @@ class Tasks:
         if len(self._calls) >= (limit := self._runtime.limits.max_tasks):
             raise RPCError(OVERLOADED, f"Too many tasks are running (limit {limit})")
         now = _timestamp(time.time())
-        task = self._timed(types.Task(self._runtime.new_id(), "working", now, now))
+        task = self._timed(types.Task(self._runtime.worker.new_id(), "working", now, now))
         self._calls[task.task_id] = call
         try:
             await self._save(call, task)
@@ -79,7 +89,6 @@ class Tasks:
         del self._calls[task.task_id]
 
     async def serve(self, ctx: RequestContext, params: types.TaskRequestParams) -> Any:
-        """Answer `tasks/get`, `tasks/update` or `tasks/cancel`."""
         call = self._calls.get(params.task_id)
         if call is None or call.ctx.owner != ctx.owner:
             task = await self._load(params.task_id, ctx.owner)
@@ -127,15 +136,15 @@ class Tasks:
         )
 
     def _key(self, id: str) -> str:
-        return f"{self._runtime.namespace}:task:{id}"
+        return f"{self._runtime.worker.namespace}:task:{id}"
 
     async def _save(self, call: Call, task: types.Task) -> None:
         record = codec.encode(_Record(_FORMAT, call.ctx.owner, task))
-        await self._runtime.store.put(self._key(task.task_id), record, self._ttl)
+        await self._runtime.server.store.put(self._key(task.task_id), record, self._ttl)
 
     async def _load(self, id: str, owner: str | None) -> types.Task:
         try:
-            data = await self._runtime.store.get(self._key(id[:200]))
+            data = await self._runtime.server.store.get(self._key(id[:200]))
         except TransportError as error:
             raise RPCError(INTERNAL_ERROR, f"Cannot look up the task. {error}") from None
         if data is not None and (version := codec.parse(data, _Versioned).version) != _FORMAT:

@@ -17,7 +17,6 @@ from typing import Literal
 import msgspec
 import trio
 
-from .. import codec
 from .._concurrency import MergingQueue
 from .._protocol.changes import Change
 from ..errors import TransportError
@@ -45,11 +44,14 @@ class _Frame(msgspec.Struct, array_like=True):
     data: bytes
 
 
+_decode_change = msgspec.msgpack.Decoder(tuple[str, Change]).decode
+
+
 class Tunnel:
     """Ordered messages between two workers. Both methods raise `TransportError` once it breaks."""
 
-    def __init__(self, workers: Workers, peer: str, id: bytes) -> None:
-        self._workers, self.peer, self.id = workers, peer, id
+    def __init__(self, worker: Worker, other: str, id: bytes) -> None:
+        self._worker, self.other, self.id = worker, other, id
         self.epoch: int | None = None
         self.heard = trio.current_time()
         self._inbox: deque[bytes] = deque()
@@ -63,7 +65,7 @@ class Tunnel:
         if self._failure is not None:
             raise TransportError(self._failure)
         self._unread += len(data)
-        await self._workers.send(self.peer, "data", self.id, data)
+        await self._worker.send(self.other, "data", self.id, data)
 
     async def receive(self) -> bytes:
         while not self._inbox:
@@ -73,17 +75,17 @@ class Tunnel:
         self._unreported += len(data := self._inbox.popleft())
         if self._unreported > _WINDOW // 2:
             count, self._unreported = self._unreported, 0
-            await self._workers.send(self.peer, "read", self.id, b"%d" % count)
+            await self._worker.send(self.other, "read", self.id, b"%d" % count)
         return data
 
     def close(self) -> None:
         if self._failure is None:
             self.fail("The tunnel is closed")
-            self._workers.send_soon(self.peer, "close", self.id)
+            self._worker.send_soon(self.other, "close", self.id)
 
     def fail(self, reason: str) -> None:
         self._failure = self._failure or reason
-        self._workers.tunnels.pop(self.id, None)
+        self._worker.tunnels.pop(self.id, None)
         self._changed.unpark_all()
 
     def take(self, frame: _Frame) -> None:
@@ -97,18 +99,21 @@ class Tunnel:
         self._changed.unpark_all()
 
 
-class Workers:
+class Worker:
+    """This process, or rather one runtime in it. `origin` is the same for all of a server's."""
+
     _nursery: trio.Nursery
 
-    def __init__(self, store: Store, namespace: str, listeners: Listeners) -> None:
+    def __init__(self, store: Store, namespace: str, origin: str, listeners: Listeners) -> None:
         self.id = os.urandom(8).hex()
         self.tunnels: dict[bytes, Tunnel] = {}
         #: Serves a tunnel that another worker opened, given its first message.
         self.on_tunnel: Callable[[Tunnel, bytes], Awaitable[None]] | None = None
         self.is_connected = False
-        self._store, self._namespace, self._listeners = store, namespace, listeners
+        self.namespace = namespace
+        self._store, self._origin, self._listeners = store, origin, listeners
         self._changes = MergingQueue[Change]()
-        self._peers: dict[str, tuple[int, float]] = {}
+        self._last_heard: dict[str, tuple[int, float]] = {}
         self._epoch = 0
         self._settled_at = 0.0
         self._is_beating = False
@@ -117,22 +122,21 @@ class Workers:
         """An id that names this worker, and is unguessable."""
         return f"{self.id}.{os.urandom(18).hex()}"
 
-    def owner_of(self, id: object) -> str | None:
+    def holder_of(self, id: object) -> str | None:
         """The worker that an id names, if that is another."""
         match = _ID.match(id) if isinstance(id, str) else None
         return match[1] if match and match[1] != self.id else None
 
-    def publish(self, change: Change) -> None:
-        self._listeners.publish(change)
+    def announce(self, change: Change) -> None:
         self._changes.put(change)
 
-    async def open_tunnel(self, peer: str, first: bytes) -> Tunnel | None:
+    async def open_tunnel(self, other: str, first: bytes) -> Tunnel | None:
         """`None` if that worker is gone, in which case it has not seen `first`."""
         if not self.is_connected:
             raise TransportError("The store that the workers share is down", may_have_run=False)
-        tunnel = self._add(Tunnel(self, peer, os.urandom(12)))
+        tunnel = self._add(Tunnel(self, other, os.urandom(12)))
         try:
-            while not await self.send(peer, "open", tunnel.id, first):
+            while not await self.send(other, "open", tunnel.id, first):
                 if trio.current_time() >= self._settled_at:
                     tunnel.fail("Nobody is there")
                     return None
@@ -142,19 +146,19 @@ class Workers:
             raise
         return tunnel
 
-    async def send(self, peer: str, kind: str, tunnel: bytes = b"", data: bytes = b"") -> bool:
+    async def send(self, other: str, kind: str, tunnel: bytes = b"", data: bytes = b"") -> bool:
         frame = msgspec.msgpack.encode((_FORMAT, kind, self.id, self._epoch, tunnel, data))
         try:
-            return await self._store.publish(f"{self._namespace}:workers:{peer}", frame)
+            return await self._store.publish(f"{self.namespace}:workers:{other}", frame)
         except TransportError as error:
             self._give_up_tunnels(error)
             raise
 
-    def send_soon(self, peer: str, kind: str, tunnel: bytes) -> None:
+    def send_soon(self, other: str, kind: str, tunnel: bytes) -> None:
         async def send() -> None:
             # It may be a last word, as when this worker stops.
             with trio.move_on_after(_BEAT, shield=True), suppress(TransportError):
-                await self.send(peer, kind, tunnel)
+                await self.send(other, kind, tunnel)
 
         self._nursery.start_soon(send)
 
@@ -174,7 +178,7 @@ class Workers:
                 self._listeners.publish_all()
             tried.set()
 
-        channels = [f"{self._namespace}:workers:{name}" for name in ("all", self.id)]
+        channels = [f"{self.namespace}:workers:{name}" for name in ("all", self.id)]
         while True:
             try:
                 await self._store.subscribe(channels, self._receive, ready)
@@ -189,7 +193,9 @@ class Workers:
     async def _announce_changes(self) -> None:
         async for change in self._changes:
             try:
-                await self.send("all", "change", data=codec.encode(change))
+                await self.send(
+                    "all", "change", data=msgspec.msgpack.encode((self._origin, change))
+                )
             except TransportError:
                 self._changes.put(change)
                 await trio.sleep(_SETTLING_TIME)
@@ -197,15 +203,14 @@ class Workers:
     def _receive(self, message: bytes) -> None:
         try:
             frame = msgspec.msgpack.decode(message, type=_Frame)
-            change = (
-                msgspec.json.decode(frame.data, type=Change) if frame.kind == "change" else None
-            )
+            if frame.version != _FORMAT:
+                return
+            if frame.kind == "change":
+                origin, change = _decode_change(frame.data)
+                # The server has told each of its own runtimes already.
+                return None if origin == self._origin else self._listeners.publish(change)
         except msgspec.DecodeError:
             return
-        if frame.version != _FORMAT or frame.sender == self.id:
-            return
-        if change is not None:
-            return self._listeners.publish(change)
         if frame.kind == "open" and self.on_tunnel is not None:
             opened = self._add(Tunnel(self, frame.sender, frame.tunnel))
             opened.epoch = frame.epoch
@@ -215,7 +220,7 @@ class Workers:
         elif frame.kind in ("open", "data"):
             self.send_soon(frame.sender, "close", frame.tunnel)
         if self.tunnels:
-            self._peers[frame.sender] = (frame.epoch, trio.current_time())
+            self._last_heard[frame.sender] = (frame.epoch, trio.current_time())
 
     async def _serve(
         self, handler: Callable[[Tunnel, bytes], Awaitable[None]], tunnel: Tunnel, first: bytes
@@ -240,15 +245,18 @@ class Workers:
             await trio.sleep(_BEAT)
             gone = set()
             with suppress(TransportError):
-                for peer in {tunnel.peer for tunnel in self.tunnels.values()}:
-                    if not await self.send(peer, "beat") and trio.current_time() > self._settled_at:
-                        gone.add(peer)
+                for other in {tunnel.other for tunnel in self.tunnels.values()}:
+                    if (
+                        not await self.send(other, "beat")
+                        and trio.current_time() > self._settled_at
+                    ):
+                        gone.add(other)
             for tunnel in list(self.tunnels.values()):
-                epoch, heard = self._peers.get(tunnel.peer, (tunnel.epoch, 0.0))
+                epoch, heard = self._last_heard.get(tunnel.other, (tunnel.epoch, 0.0))
                 is_silent = trio.current_time() - max(heard, tunnel.heard) > _SILENCE
-                if is_silent or tunnel.peer in gone or tunnel.epoch not in (None, epoch):
+                if is_silent or tunnel.other in gone or tunnel.epoch not in (None, epoch):
                     tunnel.fail("The worker that held the call is gone")
-        self._peers.clear()
+        self._last_heard.clear()
         self._is_beating = False
 
     def _give_up_tunnels(self, error: TransportError) -> None:

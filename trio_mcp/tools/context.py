@@ -33,6 +33,8 @@ class Context:
     state: Any = None
     #: Who sent the current request, if the server has `auth`.
     user: User | None = None
+    #: Equal for requests that are known to come from one client or user.
+    sender: object = None
     #: The current request's HTTP headers, by lower-case name.
     headers: Mapping[str, str] = MappingProxyType({})
     request_id: types.RequestId | None = None

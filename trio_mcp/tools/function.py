@@ -2,14 +2,15 @@
 
 import inspect
 from collections.abc import Awaitable, Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, get_args, get_origin, get_type_hints
 
 import msgspec
 import trio
 
 from .. import codec
-from ..errors import PARSE_ERROR, DecodeError, InvalidParamsError, RPCError
+from .._protocol.failures import parse_params
+from ..errors import InvalidParamsError
 from ..types import JSONObject
 from .context import Context
 from .hints import decoder_for, schema_for
@@ -31,27 +32,28 @@ class Function:
             hidden.update(inner.keywords)
             inner = inner.func
         self.name: str = getattr(inner, "__name__", type(inner).__name__)
+        docstring = inspect.getdoc(inner)
         if not inspect.isroutine(inner):
             inner = type(inner).__call__
+            docstring = inspect.cleandoc(inner.__doc__ or "") or docstring
         if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
             raise TypeError(f"{self.name} is a generator: it must return its result")
         try:
-            self._hints = get_type_hints(inner, include_extras=True)
+            self.hints = get_type_hints(inner, include_extras=True)
         except NameError as error:
             raise TypeError(f"Cannot resolve the type hints of {self.name}: {error}") from None
         self._function = function
         self._is_async = inspect.iscoroutinefunction(inner) or inspect.iscoroutinefunction(function)
-        self._context_name = next((n for n, h in self._hints.items() if _is_context(h)), None)
+        self._context_name = next((n for n, h in self.hints.items() if _is_context(h)), None)
         self.takes_context = self._context_name is not None
         if self.takes_context and not self._is_async:
             raise TypeError(f"{self.name} takes a Context, so it must be `async def`")
-        self.returns: Any = self._hints.get("return", Any)
         parameters = inspect.signature(function).parameters
         hidden.add(self._context_name)
         self.parameters = [p for p in parameters.values() if p.name not in hidden]
         if any(p.kind in (_Parameter.POSITIONAL_ONLY, p.VAR_POSITIONAL) for p in self.parameters):
             raise TypeError(f"{self.name} must take its arguments by name")
-        self.description, self._described = _read_docstring(inspect.getdoc(inner))
+        self.description, self.described = _read_docstring(docstring)
 
     def call(self, arguments: JSONObject, ctx: Context) -> Awaitable[Any]:
         if self._context_name is not None:
@@ -67,71 +69,57 @@ class Function:
             thread_name=self.name,
         )
 
-    def signature(self, *, ignore_unknown: bool = False) -> "Signature":
-        fields = []
-        for parameter in self.parameters:
-            if parameter.kind is _Parameter.VAR_KEYWORD:
-                raise TypeError(f"{self.name} takes **{parameter.name}, so it needs `input_schema`")
-            field: tuple[Any, ...] = (parameter.name, self._hints.get(parameter.name, Any))
-            fields.append(field + _default(parameter.default))
-        struct = msgspec.defstruct(
-            "Arguments", fields, kw_only=True, forbid_unknown_fields=not ignore_unknown
-        )
-        try:
-            return Signature(struct, self._described)
-        except (TypeError, NameError) as error:
-            raise TypeError(f"In the parameters of {self.name}: {error}") from None
-
 
 class Signature:
     """A function's parameters: their schema, and reading JSON into them."""
 
-    def __init__(self, struct: type[msgspec.Struct], described: dict[str, str]) -> None:
-        self._decode = decoder_for(struct)
-        self.schema = schema_for(struct)
+    def __init__(self, function: Function, *, ignore_unknown: bool = False) -> None:
+        fields: list[Any] = []
+        for parameter in function.parameters:
+            name = parameter.name
+            if parameter.kind is _Parameter.VAR_KEYWORD:
+                raise TypeError(f"{function.name} takes **{name}, so it needs `input_schema`")
+            fields.append((name, function.hints.get(name, Any), _default(parameter.default)))
+        struct = msgspec.defstruct(
+            "Arguments", fields, kw_only=True, forbid_unknown_fields=not ignore_unknown
+        )
+        try:
+            self._decode, self.schema = decoder_for(struct), schema_for(struct)
+        except (TypeError, NameError) as error:
+            raise TypeError(f"In the parameters of {function.name}: {error}") from None
         del self.schema["title"]
         if not self.schema.get("required"):
             self.schema.pop("required", None)
         for name, schema in self.schema["properties"].items():
-            if name in described:
-                schema["description"] = described[name]
+            if name in function.described:
+                schema["description"] = function.described[name]
 
     def bind(self, arguments: msgspec.Raw | bytes) -> JSONObject:
         """Validate as sent. Only if that fails, repair and validate again."""
         try:
             return _asdict(self._decode(arguments))
         except (msgspec.DecodeError, RecursionError):
-            mended = codec.encode(repair(read_arguments(arguments), self.schema))
+            mended = codec.encode(
+                repair(parse_params(arguments, JSONObject, "arguments"), self.schema)
+            )
         try:
             return _asdict(self._decode(mended))
         except (msgspec.DecodeError, RecursionError) as error:
-            hint = f". The arguments are: {self._names}" if "unknown field" in str(error) else ""
+            names = ", ".join(self.schema["properties"]) or "none"
+            hint = f". The arguments are: {names}" if "unknown field" in str(error) else ""
             raise InvalidParamsError(f"Invalid arguments: {error!s:.500}{hint}") from None
-
-    @cached_property
-    def _names(self) -> str:
-        return ", ".join(self.schema["properties"]) or "none"
-
-
-def read_arguments(arguments: msgspec.Raw | bytes) -> JSONObject:
-    try:
-        return codec.parse(arguments, JSONObject)
-    except DecodeError as error:
-        if error.code == PARSE_ERROR:
-            raise RPCError(PARSE_ERROR, str(error)) from None
-        raise InvalidParamsError(f"Invalid arguments: {error}") from None
 
 
 def _is_context(hint: Any) -> bool:
     return hint is Context or (get_origin(hint) is not list and Context in get_args(hint))
 
 
-def _default(value: Any) -> tuple[Any, ...]:
+def _default(value: Any) -> Any:
     if value is _Parameter.empty:
-        return ()
+        return msgspec.NODEFAULT
     # msgspec refuses a mutable default, which the function would share between calls anyway.
     is_mutable = type(value).__hash__ is None
-    return (msgspec.field(default_factory=lambda: value) if is_mutable else value,)
+    return msgspec.field(default_factory=lambda: value) if is_mutable else value
 
 
 def _read_docstring(text: str | None) -> tuple[str | None, dict[str, str]]:

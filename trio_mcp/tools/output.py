@@ -1,6 +1,6 @@
 """What a function returned, as the result of a tool."""
 
-from typing import Any, get_args
+from typing import Any, get_args, get_origin
 
 import msgspec
 from msgspec.structs import replace
@@ -13,7 +13,8 @@ from ..errors import RPCError, ToolError
 from .hints import decoder_for, schema_for
 
 BLOCKS = (*get_args(types.ContentBlock), types.UnknownContent)
-_CONTENT = (*BLOCKS, types.ResourceContents, types.CallToolResult)
+_CONTENT = (*BLOCKS, types.ResourceContents)
+_BLOCK_OR_TEXT = (str, *_CONTENT)
 _decode = msgspec.json.Decoder().decode
 
 
@@ -25,6 +26,7 @@ class Output:
         self._given = None if schema is None else Schema(schema)
         self._check = None
         self._wrapped = False
+        self._lists_blocks = get_origin(hint) is list and _is_content(hint)
         # A value of exactly the hinted scalar type needs no further check.
         self._scalar = hint if hint in (int, bool) and schema is None else None
         if schema is None and hint not in (Any, str, type(None)) and not _is_content(hint):
@@ -41,7 +43,7 @@ class Output:
         if type(value) is self._scalar:
             text = types.TextContent(codec.encode(value).decode())
             return types.CallToolResult([text], {"result": value})
-        if self.schema is None and (content := _as_content(value)) is not None:
+        if self.schema is None and (content := _as_content(value, self._lists_blocks)) is not None:
             return types.CallToolResult(content)
         result = value if isinstance(value, types.CallToolResult) else self._structured(value)
         if self._given and not result.is_error:
@@ -86,19 +88,20 @@ def as_block(value: Any) -> Any:
     return types.TextContent(value) if isinstance(value, str) else value
 
 
-def _as_content(value: Any) -> list[Any] | None:
-    blocks = (*BLOCKS, types.ResourceContents)
-    if isinstance(value, (str, *blocks)):
+def _as_content(value: Any, lists_blocks: bool) -> list[Any] | None:
+    if isinstance(value, _BLOCK_OR_TEXT):
         return [as_block(value)]
-    if isinstance(value, list | tuple) and any(isinstance(item, blocks) for item in value):
+    if isinstance(value, list | tuple) and (
+        lists_blocks or any(isinstance(item, _CONTENT) for item in value)
+    ):
         return [
-            as_block(item if isinstance(item, (str, *blocks)) else codec.encode(item).decode())
+            as_block(item if isinstance(item, _BLOCK_OR_TEXT) else codec.encode(item).decode())
             for item in value
         ]
     return [] if value is None else None
 
 
 def _is_content(hint: Any) -> bool:
-    if isinstance(hint, type) and issubclass(hint, _CONTENT):
+    if isinstance(hint, type) and issubclass(hint, (*_CONTENT, types.CallToolResult)):
         return True
     return any(map(_is_content, get_args(hint)))

@@ -30,7 +30,8 @@ def _repair(value: Any, options: list[JSONObject], root: JSONObject, depth: int)
     if isinstance(value, str) and kinds and "string" not in kinds:
         value = _parsed(value, kinds)
     if isinstance(value, float) and value.is_integer() and "integer" in kinds:
-        return int(value)
+        # A larger one may have been rounded when it was read, and be another number than was sent.
+        return int(value) if abs(value) < 2**53 else value
     if not depth or not options:
         return value
     if isinstance(value, list):

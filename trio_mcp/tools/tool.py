@@ -1,6 +1,7 @@
 """A tool: its definition, its rules, and how to run it."""
 
 import inspect
+import logging
 import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
@@ -10,14 +11,16 @@ from typing import Any, Protocol, TypedDict, Unpack
 import msgspec
 
 from .. import codec, types
-from .._protocol import capabilities
+from .._protocol import capabilities, headers
+from .._protocol.failures import parse_params
 from .._protocol.schema import Schema
 from ..errors import InvalidParamsError, ProtocolError
 from .context import Context
-from .function import Function, read_arguments
+from .function import Function, Signature
 from .output import Output
 from .repair import repair
 
+logger = logging.getLogger("trio_mcp")
 Arguments = msgspec.Raw | Mapping[str, Any]
 _NAME = re.compile(r"[A-Za-z0-9_./-]{1,128}")
 
@@ -107,7 +110,7 @@ class Tool:
         schema = self._schema
         if isinstance(arguments, dict) and schema.is_valid(arguments):
             return arguments
-        values = read_arguments(_as_json(arguments))
+        values = parse_params(_as_json(arguments), types.JSONObject, "arguments")
         if schema.is_valid(values):
             return values
         values = repair(values, schema.schema)
@@ -119,8 +122,20 @@ class Tool:
         raise NotImplementedError
 
     @cached_property
+    def header_bindings(self) -> headers.Bindings:
+        """The arguments that an HTTP request repeats in its headers."""
+        try:
+            return headers.find_bindings(self.definition.input_schema)
+        except ValueError as error:
+            logger.warning("Clients on HTTP will not list %r: %s", self, error)
+            return {}
+
+    @cached_property
     def _schema(self) -> Schema:
-        return Schema(self.definition.input_schema)
+        try:
+            return Schema(self.definition.input_schema)
+        except ValueError as error:
+            raise ProtocolError(f"Cannot check the arguments of {self.name!r}. {error}") from None
 
 
 class LocalTool(Tool):
@@ -132,18 +147,15 @@ class LocalTool(Tool):
             raise ValueError(f"{name!r} is not a tool name: use 1 to 128 letters, digits or _-./")
         self._signature = None
         if (schema := options.get("input_schema")) is None:
-            self._signature = local.signature()
+            self._signature = Signature(local)
             schema = self._signature.schema
         elif schema.get("type") != "object":
             raise ValueError(f'The input schema of {name} needs "type": "object"')
         else:
             self._schema = Schema(schema)
-        if "x-mcp-header" in str(schema):
-            from .._protocol.headers import find_bindings
-
-            find_bindings(schema)
+        self.header_bindings = headers.find_bindings(schema)
         try:
-            self._output = Output(local.returns, options.get("output_schema"))
+            self._output = Output(local.hints.get("return", Any), options.get("output_schema"))
         except (TypeError, NameError) as error:
             raise TypeError(f"In the return type of {name}: {error}") from None
         hints = types.ToolAnnotations(
@@ -192,13 +204,6 @@ class RemoteTool(Tool):
         return await self.source.call_tool(
             self._remote_name, arguments, check=False, forward_to=None if ctx is NOBODY else ctx
         )
-
-    @cached_property
-    def _schema(self) -> Schema:
-        try:
-            return Schema(self.definition.input_schema)
-        except ValueError as error:
-            raise ProtocolError(f"Cannot check the arguments of {self.name!r}. {error}") from None
 
 
 # The context of a call that nobody watches.

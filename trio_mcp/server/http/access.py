@@ -4,23 +4,16 @@ A web page can point its own domain at a private server (DNS rebinding), and the
 sends that domain in both headers. So names are refused unless the server was told of them.
 """
 
-import ipaddress
 import re
 from collections.abc import Collection
 from functools import lru_cache
 from urllib.parse import urlsplit
 
 from ..._httpd.asgi import Headers
+from ..._protocol.hosts import is_loopback
 
 _AUTHORITY = re.compile(r"(\[[0-9a-f:.]+\]|[a-z0-9._-]+)(?::[0-9]{1,5})?")
 _EXPOSED = b"mcp-session-id, www-authenticate, retry-after"
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 class Access:

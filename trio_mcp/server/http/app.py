@@ -89,7 +89,7 @@ class HTTPApp:
         is_endpoint = path == self._path or (not path and root.endswith(self._path))
         if not is_endpoint and path == self.settings.health_path and method in ("GET", "HEAD"):
             # Without its store a worker still serves, so that is no reason to take it out.
-            health = {"status": "ok", "store": self._running().runtime.workers.is_connected}
+            health = {"status": "ok", "store": self._running().runtime.worker.is_connected}
             return await reply.whole(200, codec.encode(health))  # whatever host a probe names
         fields = read_fields(scope["headers"])
         request = Request(method, fields, read_accept(fields.get("accept")))
@@ -124,16 +124,16 @@ class HTTPApp:
                 raise Refusal.challenge(error) from None
         if method == "POST":
             request.body = await self._read_body(request, receive)
-        if owner := self._relay.owner(request):
-            return await self._relay.forward(owner, request, reply)
+        if holder := self._relay.holder(request):
+            return await self._relay.forward(holder, request, reply)
         await endpoint.handle(request, reply)
 
     def _running(self) -> Endpoint:
         runtimes = self._server.runtimes
-        if self._endpoint is not None and self._endpoint.runtime in runtimes:
+        if self._endpoint is not None and self._endpoint.runtime.home in runtimes.by_home:
             return self._endpoint
         on_trio = trio.lowlevel.in_trio_run()
-        if on_trio and (runtime := next((r for r in runtimes if r.is_open_to_caller()), None)):
+        if on_trio and (runtime := runtimes.find()):
             return self.start(runtime, runtime.nursery)
         logger.error(reason := _NOT_RUNNING if on_trio else _NOT_TRIO)
         raise Refusal(503, reason)

@@ -5,23 +5,22 @@ from __future__ import annotations
 from codecs import BOM_UTF8
 from collections.abc import Awaitable
 from contextlib import suppress
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 import trio
 
 from ... import codec, types
-from ..._protocol import headers
+from ..._protocol import headers, revisions
+from ..._protocol.failures import parse_params
 from ..._protocol.revisions import PROTOCOL_VERSION, REVISIONS
-from ...errors import HEADER_MISMATCH, UNSUPPORTED_VERSION, AuthError, DecodeError, RPCError
-from ...tools.tool import Tool
+from ...errors import HEADER_MISMATCH, AuthError, DecodeError, RPCError
 from ..runtime import Runtime
-from ..session import Session, read_params
+from ..session import Session
 from .legacy import Incoming, Sessions
 from .modern import ModernExchange
 from .settings import Settings
-from .streams import Pacer, logger
+from .streams import Pacer
 from .web import EVENTS, Refusal, Reply, Request
 
 if TYPE_CHECKING:
@@ -52,7 +51,8 @@ class Endpoint:
         self._server, self._guard = runtime.server, guard
         self._pacer = Pacer(nursery, settings.ping_interval)
         self._sessions = Sessions(runtime, settings, self._pacer)
-        self._modern = Session(runtime)  # never initialized, so every modern client can share it
+        self._modern = Session(runtime)
+        self._modern.is_shared = True
 
     def drain(self) -> None:
         """End the streams that would never end by themselves. Calls go on."""
@@ -108,7 +108,7 @@ class Endpoint:
         self, body: bytes, error: DecodeError, request: Request, reply: Reply
     ) -> None:
         """Serve a batch, if the body is one and the session may send it. Refuse anything else."""
-        refusal = Refusal(400, types.Error(error.code, str(error)), error.id)
+        refusal = Refusal(400, RPCError(error.code, str(error)), error.id)
         try:
             session = self._sessions.find(request)
             if error.is_response:
@@ -135,7 +135,7 @@ class Endpoint:
         """Check a request's scopes and headers, and return the version that its body states."""
         method, fields = message.method, request.headers
         try:
-            params = read_params(message, _Mirrored)
+            params = parse_params(message.params, _Mirrored)
             name = params.name if isinstance(params.name, str) else None
             if self._guard is not None:
                 scopes = self._server.required_scopes(method, name)
@@ -147,8 +147,12 @@ class Endpoint:
             if version not in REVISIONS:
                 _check_supported(version, message.id)
             tool = self._server.tools.get(name) if name and method == "tools/call" else None
-            if tool and (bindings := _bindings(tool)) and self._server.shows(tool, request.user):
-                headers.check(fields, method, read_params(message, dict), bindings)
+            if (
+                tool
+                and (bindings := tool.header_bindings)
+                and self._server.shows(tool, request.user)
+            ):
+                headers.check(fields, method, parse_params(message.params, dict), bindings)
             else:
                 values = {"name": name, "uri": params.uri, "taskId": params.task_id}
                 headers.check(fields, method, values, {})
@@ -157,21 +161,10 @@ class Endpoint:
         except RPCError as error:
             if not (is_modern or headers.SESSION not in fields or error.code == HEADER_MISMATCH):
                 return None  # the session answers malformed params itself, with status 200
-            raise Refusal(400, types.Error(error.code, error.message), message.id) from None
+            raise Refusal(400, error, message.id) from None
         return version
 
 
 def _check_supported(version: str | None, id: types.RequestId | None) -> None:
     if version is not None and version not in REVISIONS:
-        data = {"supported": list(REVISIONS), "requested": version}
-        error = types.Error(UNSUPPORTED_VERSION, "Unsupported protocol version", data)
-        raise Refusal(400, error, id)
-
-
-@lru_cache(4096)
-def _bindings(tool: Tool) -> headers.Bindings:
-    try:
-        return headers.find_bindings(tool.definition.input_schema)
-    except ValueError as error:
-        logger.warning("Clients on HTTP will not list %r: %s", tool, error)
-        return {}
+        raise Refusal(400, revisions.unsupported(version), id)

@@ -16,7 +16,7 @@ from ..._protocol import headers
 from ..._protocol.revisions import REVISIONS, Revision
 from ..._stream.exchange import Exchange
 from ..._stream.pending import Answer, Outgoing, Pending
-from ...errors import OVERLOADED, DecodeError, ProtocolError, TransportError
+from ...errors import OVERLOADED, DecodeError, ProtocolError, RPCError, TransportError
 from ..runtime import Runtime
 from ..session import Session
 from .settings import Settings
@@ -71,7 +71,7 @@ class Sessions:
         if len(self.open) >= (limit := self.settings.max_sessions):
             idle = next((s for s in self.open.values() if not (s.responses or s.running)), None)
             if idle is None:
-                error = types.Error(OVERLOADED, f"Too many sessions are in use (limit {limit})")
+                error = RPCError(OVERLOADED, f"Too many sessions are in use (limit {limit})")
                 raise Refusal(503, error, headers=[(b"retry-after", b"1")])
             idle.close()
 
@@ -79,7 +79,7 @@ class Sessions:
 class HTTPSession(Session):
     def __init__(self, sessions: Sessions, request: Request) -> None:
         super().__init__(sessions.runtime)
-        self.id = sessions.runtime.new_id()
+        self.id = sessions.runtime.worker.new_id()
         self.owner = request.user and request.user.key
         self.pending = Pending()
         self.numbers = count(1)

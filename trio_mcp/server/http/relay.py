@@ -14,7 +14,7 @@ from ..._httpd.asgi import Headers
 from ..._protocol import headers
 from ..._protocol.revisions import CANCEL_SUSPENDED
 from ...auth.user import User
-from ...errors import INTERNAL_ERROR, DecodeError, TransportError
+from ...errors import INTERNAL_ERROR, DecodeError, RPCError, TransportError
 from ..workers import Tunnel
 from .web import Fields, Refusal, Reply, Request, read_accept
 
@@ -50,33 +50,33 @@ class Relay:
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        self._workers = endpoint.runtime.workers
-        self._workers.on_tunnel = self._serve
+        self._worker = endpoint.runtime.worker
+        self._worker.on_tunnel = self._serve
 
-    def owner(self, request: Request) -> str | None:
+    def holder(self, request: Request) -> str | None:
         """The other worker that the request is for, if any."""
         fields = request.headers
         method = fields.get(headers.METHOD, "")
         if method.startswith("tasks/"):
-            return self._workers.owner_of(fields.get(headers.NAME))
+            return self._worker.holder_of(fields.get(headers.NAME))
         if headers.SESSION in fields:
-            return self._workers.owner_of(fields[headers.SESSION])
+            return self._worker.holder_of(fields[headers.SESSION])
         if method == "notifications/cancelled" or b'"requestState"' in request.body:
             with suppress(DecodeError):
                 params = codec.parse(getattr(codec.decode(request.body), "params", None), _Params)
                 state = params.request_state or (params.meta or {}).get(CANCEL_SUSPENDED)
-                return self._workers.owner_of(state)
+                return self._worker.holder_of(state)
         return None
 
-    async def forward(self, owner: str, request: Request, reply: Reply) -> None:
+    async def forward(self, holder: str, request: Request, reply: Reply) -> None:
         opening = _Opening(
             request.method, request.headers, request.body, request.user, request.urls
         )
         try:
-            tunnel = await self._workers.open_tunnel(owner, msgspec.msgpack.encode(opening))
+            tunnel = await self._worker.open_tunnel(holder, msgspec.msgpack.encode(opening))
         except TransportError as error:
             message = f"The request belongs to another worker, which cannot be reached. {error}"
-            raise Refusal(503, types.Error(INTERNAL_ERROR, message)) from None
+            raise Refusal(503, RPCError(INTERNAL_ERROR, message)) from None
         if tunnel is None:
             # That worker is gone. Here the id is unknown, or names a task's stored result.
             return await self._endpoint.handle(request, reply)
@@ -87,7 +87,7 @@ class Relay:
                 nursery.cancel_scope.cancel()
         except TransportError as error:
             if not reply.streaming:
-                raise Refusal(502, types.Error(INTERNAL_ERROR, str(error))) from None
+                raise Refusal(502, RPCError(INTERNAL_ERROR, str(error))) from None
             await reply.events(b"", last=True)
         finally:
             tunnel.close()

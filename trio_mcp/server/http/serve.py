@@ -9,10 +9,10 @@ import trio
 
 from ..._concurrency import open_nursery
 from ..._httpd.listener import bind, serve
+from ..._protocol.hosts import is_loopback
 from ...errors import TransportError
 from ..runtime import running
 from ..server import Server
-from .access import is_loopback
 from .app import asgi_app
 
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}

@@ -9,7 +9,8 @@ import trio
 
 from ... import codec, types
 from ..._httpd.asgi import Headers, Receive, Send
-from ...errors import INVALID_REQUEST, AuthError
+from ..._protocol.failures import public_error
+from ...errors import INVALID_REQUEST, AuthError, RPCError
 
 JSON = "application/json"
 EVENTS = "text/event-stream"
@@ -75,13 +76,13 @@ class Refusal(Exception):
     def __init__(
         self,
         status: int,
-        reason: str | types.Error,
+        reason: str | RPCError,
         id: types.RequestId | None = None,
         headers: Headers | None = None,
     ) -> None:
-        error = types.Error(INVALID_REQUEST, reason) if isinstance(reason, str) else reason
+        error = RPCError(INVALID_REQUEST, reason) if isinstance(reason, str) else reason
         self.status = status
-        self.body = codec.encode(codec.ErrorResponse(id, error))
+        self.body = codec.encode(codec.ErrorResponse(id, public_error(error, "HTTP")))
         self.headers = headers or []
 
     @staticmethod

@@ -1,0 +1,53 @@
+"""The methods by which a client asks to hear of changes."""
+
+from .. import types
+from .._protocol import capabilities, changes
+from .._protocol.changes import Change
+from .._protocol.revisions import SUBSCRIPTION_ID
+from ..errors import InvalidParamsError
+from .context import RequestContext
+from .listeners import Listener
+
+
+def check_count(ctx: RequestContext, resources: int) -> None:
+    if resources > (limit := ctx.session.runtime.limits.max_subscriptions):
+        raise InvalidParamsError(f"Too many resource subscriptions (limit {limit})")
+
+
+async def subscribe(ctx: RequestContext) -> types.EmptyResult:
+    listener = ctx.session.listener
+    change = Change("resource", ctx.read(types.ResourceRequestParams).uri)
+    if ctx.method == "resources/unsubscribe":
+        listener.drop([change])
+    elif change not in listener.wanted:
+        check_count(ctx, len(listener.wanted) - len(changes.OF_LISTS) + 1)
+        listener.want([change])
+    return types.EmptyResult()
+
+
+async def listen(ctx: RequestContext) -> types.SubscriptionsListenResult:
+    granted = grant(ctx)
+    with ctx.session.holding(ctx.session.runtime.listeners.open(granted)) as listener:
+        return await carry(ctx, granted, listener)
+
+
+def grant(ctx: RequestContext) -> set[Change]:
+    """The changes that a `subscriptions/listen` asks for and the server offers."""
+    wanted = ctx.read(types.SubscriptionsListenRequestParams).notifications
+    if wanted.task_ids:
+        capabilities.require(ctx.client_capabilities, ["tasks"])
+    check_count(ctx, len(wanted.resource_subscriptions or ()))
+    declared = ctx.session.server.capabilities
+    return {change for change in changes.from_filter(wanted) if changes.offered(change, declared)}
+
+
+async def carry(
+    ctx: RequestContext, granted: set[Change], listener: Listener
+) -> types.SubscriptionsListenResult:
+    """Acknowledge a subscription, and send its changes until `listener` is closed."""
+    meta = {SUBSCRIPTION_ID: ctx.request_id}
+    params = types.SubscriptionsListenRequestParams(changes.to_filter(granted), meta=meta)
+    await ctx.notify("notifications/subscriptions/acknowledged", params)
+    async for change in listener:
+        await ctx.notify(change.method, change.notification(ctx.request_id).params)
+    return types.SubscriptionsListenResult(meta=meta)
