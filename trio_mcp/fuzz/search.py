@@ -204,7 +204,8 @@ class Search:
             cost += (now := time.monotonic()) - clock
             # Finding out how long a tool takes comes first, since other sources depend on it.
             learning = source.subject and not source.subject.timed and not outcome.broke
-            weight = 0.05 if learning else 2 if outcome.broke else 1
+            by_rote = source.subject and source.subject.is_quick and not source.subject.swept
+            weight = 2 if outcome.broke else 0.05 if learning else 0.4 if by_rote else 1
             source.debt, clock = source.debt + weight * cost / source.share, now
             if source.subject:  # At once, since the other sources go by what it learns.
                 self._advance(source, outcome)

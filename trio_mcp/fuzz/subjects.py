@@ -31,6 +31,7 @@ _WORD = re.compile(r"[\w][\w.:/@+-]{0,60}\w|\w")
 _MAX_WORDS = 600
 _MAX_PAIRS = 1500
 _PACK = 24
+_SPAN = 1100
 # Tried first on an argument that may be a time, in seconds or in milliseconds.
 _DURATIONS = (0.03, 0.3, 1, 30, 300)
 
@@ -48,6 +49,8 @@ class Subject:
         # Whether it is known by now which values are expensive.
         self.calibrated = False
         self.gives_handles = False
+        # Whether the search by rote has covered its main range, and only luck is left.
+        self.swept = False
         # Whether its first calls have shown how long it takes, or have got no answer.
         self.timed = self.stuck = False
         # Seconds that a plain call takes, once known.
@@ -80,8 +83,14 @@ class Subject:
         if not self.bases:
             raise UnusableSchema("no value that it allows was found")
         self._variations = self.node.variations()
-        self._sweep = _sweep(self.bases[-1], self.node)
+        self._sweep = self._first_sweep()
         self.ready = True
+
+    def _first_sweep(self) -> Iterator[Any]:
+        for count, arguments in enumerate(_sweep(self.bases[-1], self.node)):
+            self.swept = count > _SPAN
+            yield arguments
+        self.swept = True
 
     def is_valid(self, arguments: Any) -> bool:
         try:
@@ -304,7 +313,7 @@ def _sweep(base: dict[str, Any], node: Node) -> Iterator[Any]:
         if name in numbers:
             branch = members[name].branches[0]
             first = int(max(min(branch.high, 0), branch.low))
-            span = itertools.chain(range(first, first + 1100), range(first - 1, first - 130, -1))
+            span = itertools.chain(range(first, first + _SPAN), range(first - 1, first - 130, -1))
             return (n for n in span if branch.low <= n <= branch.high)
         lengths = (base[name] * n for n in range(300 if name in texts else 70))
         return itertools.chain(odd if name in texts else (), lengths)
