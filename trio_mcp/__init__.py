@@ -31,9 +31,9 @@ if TYPE_CHECKING:
     from .errors import RPCError as RPCError
     from .errors import ToolError as ToolError
     from .errors import TransportError as TransportError
-    from .pool import Pool as Pool
-    from .pool import PoolEvent as PoolEvent
-    from .pool import open_pool as open_pool
+    from .pool.pool import Pool as Pool
+    from .pool.pool import PoolEvent as PoolEvent
+    from .pool.pool import open_pool as open_pool
     from .server.http import asgi_app as asgi_app
     from .server.http import serve_http as serve_http
     from .server.limits import Limits as Limits
@@ -63,7 +63,7 @@ _EXPORTS = {
     "client.targets": "Stdio",
     "errors": "ApprovalError AuthError CapabilityError DecodeError EncodeError HTTPError "
     "InvalidParamsError MCPError ProtocolError RPCError RemoteError ToolError TransportError",
-    "pool": "Pool PoolEvent open_pool",
+    "pool.pool": "Pool PoolEvent open_pool",
     "server.http": "asgi_app serve_http",
     "server.limits": "Limits",
     "server.rate_limit": "RateLimit",

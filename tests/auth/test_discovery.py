@@ -1,5 +1,7 @@
 """What a client does with the documents that a server points it to. All on stub transports."""
 
+import gzip
+
 import httpx
 import pytest
 import trio
@@ -155,3 +157,11 @@ async def test_a_silent_issuer_is_a_retryable_error(net, autojump_clock):
     with pytest.raises(TransportError, match="no answer in 15 s") as caught:
         await net.call(auth.ClientCredentials(SERVER, client, http=net.http))
     assert not caught.value.may_have_run
+
+
+async def test_metadata_that_is_packed_twice_is_not_unpacked(net):
+    packed = httpx.ByteStream(gzip.compress(gzip.compress(b"{}")))
+    headers = {"content-encoding": "gzip, gzip"}
+    net.pages[RESOURCE_METADATA] = httpx.Response(200, headers=headers, stream=packed)
+    with pytest.raises(AuthError, match="encoding"):
+        await net.call(net.oauth())

@@ -186,11 +186,11 @@ async def test_a_gateway_passes_on_progress_logs_questions_and_cancellation(
         await call("chatter", count=2)
         assert heard == [1, "1", 2, "2"]
         assert (await call("ask")).text == "Ada"
-        await cancel_when(server.held.began, call, "hold")
-        await server.held.cancelled.wait()
         await cancel_when(person.began, call, "ask")
         await server.asking.cancelled.wait()
         await person.cancelled.wait()
+        await cancel_when(server.held.began, call, "hold")
+        await server.held.cancelled.wait()
 
 
 async def test_with_a_full_outbox_a_caller_leaves_at_once_and_no_message_is_cut(

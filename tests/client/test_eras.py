@@ -149,6 +149,8 @@ async def test_a_server_that_never_answers_is_given_up(autojump_clock):
 class Refusing:
     """A transport that fails the probe with `error`, and accepts `initialize`."""
 
+    probe_timeout = 2
+
     def __init__(self, error):
         self.error, self.methods = error, []
 

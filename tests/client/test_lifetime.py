@@ -220,7 +220,13 @@ async def test_a_target_that_is_slow_to_open_is_cancelled_at_once(autojump_clock
 
 
 async def test_a_session_that_could_not_be_replaced_is_tried_for_again():
-    replies = [initialized(), SessionLost("Gone"), TransportError("Down"), initialized(), {}]
+    replies = [
+        initialized(),
+        SessionLost("Gone", may_have_run=False),
+        TransportError("Down"),
+        initialized(),
+        {},
+    ]
 
     class Flaky:
         @asynccontextmanager

@@ -69,8 +69,6 @@ async def main(url):
         on_elicit=lambda params: sample(params.requested_schema),
         on_sample=lambda params: "text",
         roots=[],
-        # The suite starts all its clients at once, and a late answer is not a legacy server.
-        probe_timeout=60,
     ) as client:
         await STEPS.get(scenario.partition("/")[0], use_everything)(client, context)
 

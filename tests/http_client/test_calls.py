@@ -345,7 +345,7 @@ async def test_a_socket_outlives_its_event_stream(server):
 
 
 async def test_calls_past_the_cap_wait_but_those_of_callbacks_do_not(modern, monkeypatch):
-    monkeypatch.setattr("trio_mcp.client.http.streamable.MAX_CALLS", 2)
+    monkeypatch.setattr("trio_mcp.client.http.turns.MAX_CALLS", 2)
     go, results = trio.Event(), []
 
     @modern.on("tools/call")
@@ -410,3 +410,40 @@ async def test_a_tool_with_a_bad_header_is_left_out_where_headers_count(server):
     async with server.connect() as client:
         names = [tool.name for tool in await client.list_tools()]
     assert names == (["good"] if server.era == "modern" else ["good", "bad"])
+
+
+async def test_with_all_turns_taken_a_task_can_be_cancelled(modern, monkeypatch):
+    monkeypatch.setattr("trio_mcp.client.http.turns.MAX_CALLS", 1)
+    modern.on("tools/call")(lambda request: request.hang())
+    modern.on("tasks/cancel")(lambda request: request.answer({}))
+    async with modern.connect() as client, trio.open_nursery() as nursery:
+        nursery.start_soon(client.call_tool, "a")
+        await modern.wait_for("tools/call")
+        assert await client.request("tasks/cancel", {"taskId": "t"}) == {}
+        nursery.cancel_scope.cancel()
+
+
+async def test_notices_that_a_server_does_not_take_use_few_sockets(legacy, clock, monkeypatch):
+    monkeypatch.setattr("trio_mcp.client.http.turns.MAX_NOTICES", 2)
+    legacy.on("tools/call", "notifications/cancelled")(lambda request: request.hang())
+    async with legacy.connect() as client:
+        for _ in range(6):
+            with trio.move_on_after(1):
+                await client.call_tool("a")
+        await trio.sleep(1)
+        assert legacy.open_sockets == len(legacy.seen("notifications/cancelled")) == 2
+
+
+async def test_a_task_is_cancelled_in_the_name_of_the_user_who_called(modern):
+    stamps = {"createdAt": "2026-01-01T00:00:00Z", "lastUpdatedAt": "2026-01-01T00:00:00Z"}
+    task = {"taskId": "t", "status": "working", "ttlMs": None, "pollIntervalMs": 1, **stamps}
+    modern.on("tools/call")(lambda request: request.answer({"resultType": "task", **task}))
+
+    @modern.on("tasks/get")
+    async def _(request):
+        scope.cancel()
+
+    async with modern.connect() as client:
+        with trio.CancelScope() as scope:
+            await client.call_tool("a", headers={"Authorization": "Bearer ada"})
+        assert (await modern.wait_for("tasks/cancel")).headers["authorization"] == "Bearer ada"

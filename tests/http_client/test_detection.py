@@ -62,7 +62,7 @@ async def test_a_slow_modern_server_is_modern(modern, clock):
         await modern.default(request)
 
     modern.on("initialize")(lambda r: r.reply(400, r.error(-32022, data={"supported": [MODERN]})))
-    async with modern.connect() as client:
+    async with modern.connect(probe_timeout=2) as client:
         assert (client.protocol_version, client.session_id) == (MODERN, None)
     assert not modern.seen("GET")
 
@@ -198,3 +198,13 @@ async def test_the_official_http_and_sse_server():
     with peers.serving([sys.executable, "-c", program]) as (url, _):
         async with trio_mcp.connect(url.replace("/mcp", "/sse")) as client:
             assert (await client.call_tool("greet")).text == "hello"
+
+
+async def test_a_slow_server_gets_no_stray_initialize(modern, clock):
+    @modern.on("server/discover")
+    async def _(request):
+        await trio.sleep(25)
+        await modern.default(request)
+
+    async with modern.connect():
+        assert modern.kinds == ["server/discover"]

@@ -288,3 +288,68 @@ async def test_a_batch_is_read_in_the_revision_that_has_them(legacy):
     async with legacy.connect() as client:
         result = await client.call_tool("a", on_progress=lambda step, *_: steps.append(step))
     assert (result.text, steps) == ("ok", [1])
+
+
+async def test_a_client_with_only_callbacks_replaces_its_session_too(legacy, clock):
+    @legacy.on("GET", "ping")
+    async def _(request):
+        is_old = request.headers["mcp-session-id"] == "s1"
+        await (request.reply(404) if is_old else request.begin(event(QUESTION)))
+
+    async with legacy.connect(on_elicit=lambda params: True):
+        assert (await legacy.wait_for("response")).headers["mcp-session-id"] == "s2"
+
+
+async def test_sessions_that_are_lost_at_once_are_not_replaced_for_ever(legacy, clock):
+    legacy.on("GET", "ping")(lambda request: request.reply(404))
+    async with legacy.connect(roots=[]):
+        await trio.sleep(1000)
+    assert legacy.sessions == 7
+
+
+async def test_a_gap_empties_the_cache(legacy, clock):
+    legacy.on("GET")(hold_open)
+    legacy.on("tools/list")(lambda request: request.answer({"tools": [], "ttlMs": 10**6}))
+    async with legacy.connect(roots=[]) as client:
+        await client.list_tools()
+        assert client.statistics().cached_results == 1
+        await legacy.seen("GET")[0].stream.send_eof()
+        await trio.sleep(5)
+        assert client.statistics().cached_results == 0
+
+
+async def test_the_ids_of_sessions_and_events_need_not_be_ascii(legacy, clock):
+    legacy.on("initialize")(lambda r: r.answer(legacy.greeting(), {"Mcp-Session-Id": "é"}))
+    legacy.on("tools/call")(lambda request: request.begin(event(id="ü")))
+    legacy.on("GET")(lambda r: r.begin(event(legacy.seen("tools/call")[0].result(text("ok")))))
+    async with legacy.connect() as client:
+        assert (await client.call_tool("a")).text == "ok"
+    headers = legacy.seen("GET")[0].headers
+    assert (headers["mcp-session-id"], headers["last-event-id"]) == ("é", "ü")
+
+
+async def test_with_all_turns_taken_a_callback_can_call_and_a_notice_gets_out(legacy, monkeypatch):
+    monkeypatch.setattr("trio_mcp.client.http.turns.MAX_CALLS", 1)
+    legacy.on("GET")(hold_open)
+    legacy.on("tools/call")(lambda request: request.hang())
+
+    async def on_elicit(params):
+        await client.ping()
+
+    async with legacy.connect(on_elicit=on_elicit) as client, trio.open_nursery() as nursery:
+        for _ in range(3):
+            nursery.start_soon(client.call_tool, "a")
+        await legacy.wait_for("tools/call")
+        await legacy.seen("GET")[0].send(event(QUESTION))
+        await legacy.wait_for("response")
+        nursery.cancel_scope.cancel()
+    assert len(legacy.seen("tools/call")) == len(legacy.seen("notifications/cancelled")) == 1
+
+
+async def test_a_lost_session_in_a_callback_does_not_repeat_the_call(legacy):
+    legacy.on("ping")(lambda request: request.reply(404))
+    legacy.on("tools/call")(lambda request: request.begin(event(request.progress(1))))
+    async with legacy.connect() as client:
+        with pytest.raises(TransportError, match="session") as caught:
+            await client.call_tool("pay", on_progress=lambda *_: client.ping())
+    assert (len(legacy.seen("tools/call")), caught.value.may_have_run) == (1, True)

@@ -208,3 +208,12 @@ async def test_the_users_client_keeps_its_settings_apart_from_the_read_timeout(s
     headers = server.seen("tools/call")[0].headers
     assert (headers["authorization"], headers["x-team"]) == ("Basic YTpi", "red")
     assert headers["accept"] == "application/json, text/event-stream"
+
+
+@pytest.mark.parametrize("headers", [{"Authorization": "Bearer ada"}, {"X-User": "ada"}])
+async def test_a_cookie_for_one_callers_headers_is_not_kept_for_the_next(server, headers):
+    server.on("tools/call")(lambda r: r.answer(text("ok"), {"Set-Cookie": "user=ada"}))
+    async with server.connect() as client:
+        await client.call_tool("a", headers=headers)
+        await client.call_tool("a")
+    assert "cookie" not in server.seen("tools/call")[1].headers

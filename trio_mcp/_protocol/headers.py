@@ -38,6 +38,18 @@ _DATA = {"const", "default", "enum", "examples"}
 _NAMED = {"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"}
 
 
+def checked_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    """A user's headers, with names in lower case. No error shows a value: it may be a secret."""
+    for name, value in headers.items():
+        if not _TOKEN.fullmatch(name):
+            raise ValueError("A header's name can hold only letters, digits and marks such as -")
+        if name.lower() in ("content-length", "transfer-encoding"):
+            raise ValueError(f"The header {name} cannot be set")
+        if not (isinstance(value, str) and value.isascii() and value.strip().isprintable()):
+            raise ValueError(f"The header {name} must be a string of printable ASCII")
+    return {name.lower(): value.strip() for name, value in headers.items()}
+
+
 def encode_value(value: str | int | float) -> str:
     """The header form of a value: as it is when that is safe, else wrapped Base64."""
     text = _text(value)

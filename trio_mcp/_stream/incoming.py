@@ -13,12 +13,12 @@ from operator import is_not
 import trio
 from trio.lowlevel import Abort, Task, reschedule, wait_task_rescheduled
 
-from .. import codec, types
-from ..errors import OVERLOADED
+from .. import types
+from .._protocol.failures import busy_response
 from .exchange import Exchange, Handler
 from .outbox import HIGH_WATER, Outbox
 
-Reply = Callable[[bytes | None], None]
+Respond = Callable[[bytes | None], None]
 _MAX_IDLE = 64
 
 
@@ -27,23 +27,22 @@ class Incoming:
         self._nursery, self._handler, self._outbox, self._limit = nursery, handler, outbox, limit
         self._context = copy_context()
         self._by_id: dict[types.RequestId, Exchange] = {}
-        self._queue: deque[tuple[Exchange, Reply | None]] = deque()
+        self._queue: deque[tuple[Exchange, Respond | None]] = deque()
         self._idle: list[Task] = []
         self._spare = self._closed = False
         self.count = 0
 
-    def start(self, exchange: Exchange, reply: Reply | None = None) -> None:
+    def start(self, exchange: Exchange, respond: Respond | None = None) -> None:
         """Take on a request. From here it can be cancelled, though it has not begun."""
         id = exchange.request.id
         if self.count >= self._limit:
-            error = types.Error(OVERLOADED, f"Too many requests in flight (limit {self._limit})")
-            (reply or self._outbox.refuse)(codec.encode(codec.ErrorResponse(id, error)))
+            (respond or self._outbox.refuse)(busy_response(id, self._limit))
             return
         self.count += 1
         self._by_id[id] = exchange
-        self._queue.append((exchange, reply))
+        self._queue.append((exchange, respond))
         if not self._spare:
-            self._add_worker()
+            self._add_spare()
 
     def cancel(self, id: types.RequestId | None) -> bool:
         if id is None or (exchange := self._by_id.get(id)) is None:
@@ -57,14 +56,14 @@ class Incoming:
         while self._idle:
             reschedule(self._idle.pop())
 
-    def _add_worker(self) -> None:
+    def _add_spare(self) -> None:
         self._spare = True
         if self._idle:
             reschedule(self._idle.pop())
         else:
-            self._context.run(lambda: self._nursery.start_soon(self._work, name="trio_mcp call"))
+            self._context.run(lambda: self._nursery.start_soon(self._serve, name="trio_mcp call"))
 
-    async def _work(self) -> None:
+    async def _serve(self) -> None:
         task = trio.lowlevel.current_task()
 
         def leave(_: object) -> Abort:
@@ -84,22 +83,22 @@ class Incoming:
             await outbox.wait_for_room()
         self._spare = False
         while queue and outbox.unwritten <= HIGH_WATER:
-            exchange, reply = queue.popleft()
+            exchange, respond = queue.popleft()
             if queue and not self._spare:
-                self._add_worker()
+                self._add_spare()
             data = await exchange.answer(self._handler)
             self.count -= 1
             if self._by_id.get(id := exchange.request.id) is exchange:
                 del self._by_id[id]
-            if reply is not None:
-                reply(data)
+            if respond is not None:
+                respond(data)
             elif data is not None:
                 outbox.post(data, not self.count)
             # A context variable that one call has set must not reach the next.
             if context and _differ(context, self._context):
                 return False
         if queue and not self._spare:
-            self._add_worker()
+            self._add_spare()
         return True
 
 

@@ -8,11 +8,13 @@ import trio
 
 from .. import codec, types
 from .._concurrency import open_nursery
+from .._protocol import batches
+from .._protocol.failures import unreadable_response
 from .._protocol.framing import Oversized
 from .._protocol.revisions import Revision
-from ..errors import INVALID_REQUEST, DecodeError, ProtocolError, TransportError
+from ..errors import INVALID_REQUEST, DecodeError, MCPError, ProtocolError, TransportError
 from .exchange import Exchange
-from .incoming import Incoming, Reply
+from .incoming import Incoming, Respond
 from .outbox import HIGH_WATER, Outbox
 from .pending import Answer, Outgoing, Pending
 from .wires import Tap, Wire
@@ -109,7 +111,7 @@ class Peer:
                     self._refuse(line, error, self.outbox.refuse)
             lines, line = [], b""  # An idle connection must not hold on to a large message.
 
-    def _accept(self, line: bytes, reply: Reply | None) -> DecodeError | None:
+    def _accept(self, line: bytes, respond: Respond | None) -> DecodeError | None:
         if type(line) is Oversized:
             reason = f"The message is larger than the limit of {self._max_size} bytes"
             return codec.unreadable(line, f"{reason} (max_message_size)", INVALID_REQUEST)
@@ -118,7 +120,7 @@ class Peer:
         except DecodeError as error:
             return error
         if type(message) is codec.Request:
-            self.incoming.start(_StreamExchange(message, self), reply)
+            self.incoming.start(_StreamExchange(message, self), respond)
             return None
         if type(message) is codec.Notification:
             self._notified(message)
@@ -126,8 +128,8 @@ class Peer:
             self._receiver.stray(line, message.error)
         else:
             self.pending.finish(message.id, message)  # type: ignore[union-attr, arg-type]
-        if reply is not None:
-            reply(None)
+        if respond is not None:
+            respond(None)
         return None
 
     def _notified(self, notification: codec.Notification) -> None:
@@ -146,18 +148,13 @@ class Peer:
         # Let a handshake that came in the same read take effect first.
         for _ in range(2):
             await trio.lowlevel.checkpoint()
-        revision = self._receiver.revision
-        try:
-            lines = codec.split_batch(line) if revision and revision.batches else []
-        except DecodeError:
-            return False
-        replies: list[bytes | None] = []
+        lines = batches.split(line, self._receiver.revision)
 
-        def collect(data: bytes | None) -> None:
-            replies.append(data)
-            if len(replies) == len(lines) and any(replies):
-                self.outbox.post(b"[%b]" % b",".join(filter(None, replies)))
+        def post(responses: bytes | None) -> None:
+            if responses is not None:
+                self.outbox.post(responses)
 
+        collect = batches.collector(len(lines), post)
         for item in lines:
             if (error := self._accept(item, collect)) and not self._refuse(item, error, collect):
                 collect(None)
@@ -171,22 +168,22 @@ class Peer:
         elif error.is_response and type(line) is Oversized:
             # An answer too large to show its id could be anybody's, and nobody may be left waiting.
             for outgoing in list(self.pending.calls()):
-                self._withdraw(outgoing)
-                self.pending.finish(outgoing.id, ProtocolError(f"An answer is unreadable. {error}"))
+                self.give_up(outgoing, ProtocolError(f"An answer is unreadable. {error}"))
         if not self._receiver.stray(line, error) or error.is_response:
             return False
-        post(codec.encode(codec.ErrorResponse(error.id, types.Error(error.code, str(error)))))
+        post(unreadable_response(error))
         return True
+
+    def give_up(self, outgoing: Outgoing, outcome: Answer | MCPError) -> None:
+        """End the wait for a request that the other side may still be working on."""
+        if self.pending.finish(outgoing.id, outcome):
+            self.pending.withdraw(outgoing, self.outbox.post)
 
     def fail(self, error: TransportError) -> None:
         """Withdraw and fail our requests, now and from now on."""
         for outgoing in self.pending.waiting.values():
-            self._withdraw(outgoing)
+            self.pending.withdraw(outgoing, self.outbox.post)
         self.pending.fail(error)
-
-    def _withdraw(self, outgoing: Outgoing) -> None:
-        if notice := outgoing.cancellation():
-            self.outbox.post(notice)
 
 
 class _StreamExchange(Exchange):

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from copy import copy
+from types import MappingProxyType
 from typing import Any
 
 import msgspec
@@ -27,7 +28,7 @@ class Outgoing:
 
     on_message: Callable[[codec.Notification], Awaitable[None]] | None = None
     # For transports that have headers: the caller's own, and the called tool if it is known.
-    headers: Mapping[str, str] | None = None
+    headers: Mapping[str, str] = MappingProxyType({})
     tool: types.Tool | None = None
     # The `Context` that the server's questions about this request are passed on to.
     forward_to: Any = None
@@ -43,6 +44,10 @@ class Outgoing:
         self.data = codec.encode(codec.Request(id, method, params))
         if (path := find_non_finite(params, self.data)) is not None:
             raise EncodeError(f"Cannot send `params{path}`: JSON has only finite numbers")
+
+    @property
+    def is_subscription(self) -> bool:
+        return self.method == "subscriptions/listen"
 
     def cancellation(self) -> bytes | None:
         """The notice that withdraws the request, unless it is a handshake."""
@@ -86,6 +91,7 @@ class Pending:
     def __init__(self) -> None:
         #: Hears of each result that crossed its cancellation.
         self.on_unclaimed: Callable[[Any], object] = lambda result: None
+        self.on_withdrawn: Callable[[Outgoing], object] = lambda outgoing: None
         self._withdrawn: deque[int] = deque(maxlen=_REMEMBERED)
         self.waiting: dict[int, Outgoing] = {}
         self.failure: TransportError | None = None
@@ -111,16 +117,22 @@ class Pending:
                 else:
                     return outcome
         except BaseException:
-            if self.waiting.pop(outgoing.id, None) and (notice := outgoing.cancellation()):
-                self._withdrawn.append(outgoing.id)
-                post(notice)
+            if self.waiting.pop(outgoing.id, None):
+                self.withdraw(outgoing, post)
             elif isinstance(outgoing._outcome, codec.Response):
                 self.on_unclaimed(outgoing._outcome.result)
             raise
 
+    def withdraw(self, outgoing: Outgoing, post: Callable[[bytes], None]) -> None:
+        """Tell the other side that nobody will take the answer."""
+        if notice := outgoing.cancellation():
+            self._withdrawn.append(outgoing.id)
+            self.on_withdrawn(outgoing)
+            post(notice)
+
     def calls(self) -> Iterator[Outgoing]:
         """The requests that wait, apart from subscriptions."""
-        return (o for o in self.waiting.values() if o.method != "subscriptions/listen")
+        return (o for o in self.waiting.values() if not o.is_subscription)
 
     def find(self, id: object) -> Outgoing | None:
         # Some peers turn the id 3 into "3".
@@ -146,7 +158,7 @@ class Pending:
         if notification.method == "notifications/cancelled":
             # This is how a modern server may end a subscription.
             outgoing = self.find(address.request_id)
-            if outgoing and outgoing.method == "subscriptions/listen":
+            if outgoing and outgoing.is_subscription:
                 self.finish(outgoing.id, codec.Response(outgoing.id, b"{}"))
             return True
         id = address.progress_token

@@ -44,21 +44,15 @@ class StreamWire(Wire):
 
 
 class ChannelWire(Wire):
-    def __init__(
-        self,
-        source: trio.abc.ReceiveChannel[bytes],
-        sink: trio.abc.SendChannel[bytes],
-        limit: int,
-    ) -> None:
-        self._source, self._sink, self._limit = source, sink, limit
+    def __init__(self, channel: trio.abc.Channel[bytes], limit: int) -> None:
+        self._channel, self._limit = channel, limit
 
     async def receive(self) -> list[bytes]:
-        message = await self._source.receive()
-        return [Oversized(message[:1024]) if len(message) > self._limit else message]
+        return _within(self._limit, [await self._channel.receive()])
 
     async def send(self, messages: list[bytes]) -> None:
         for message in messages:
-            await self._sink.send(message)
+            await self._channel.send(message)
 
 
 class MemoryWire(Wire):
@@ -80,8 +74,7 @@ class MemoryWire(Wire):
         return cls(receive, send_back, limit), cls(receive_back, send, other_limit)
 
     async def receive(self) -> list[bytes]:
-        messages = await self._source.receive()
-        return [Oversized(m[:1024]) if len(m) > self._limit else m for m in messages]
+        return _within(self._limit, await self._source.receive())
 
     async def send(self, messages: list[bytes]) -> None:
         await self._sink.send(messages)
@@ -105,7 +98,11 @@ class MemoryWire(Wire):
         self._source.close()
 
 
-def wire_for(link: trio.abc.Stream | trio.abc.Channel[bytes], limit: int) -> Wire:
-    if isinstance(link, trio.abc.Stream):
-        return StreamWire(link, link, limit)
-    return ChannelWire(link, link, limit)
+def _within(limit: int, messages: list[bytes]) -> list[bytes]:
+    return [Oversized(m[:1024]) if len(m) > limit else m for m in messages]
+
+
+def wire_for(stream: trio.abc.Stream | trio.abc.Channel[bytes], limit: int) -> Wire:
+    if isinstance(stream, trio.abc.Stream):
+        return StreamWire(stream, stream, limit)
+    return ChannelWire(stream, limit)

@@ -7,13 +7,14 @@ import httpx
 import msgspec
 from authlib.oauth2.rfc7636 import create_s256_code_challenge
 
+from .._protocol.hosts import is_loopback
 from ..errors import AuthError
 from . import tokens
 from .browser import Callback, OpenURL, open_callback
 from .discovery import Discovery, IssuerMetadata
 from .grant import Grant, Options
 from .store import Credential, OAuthClient
-from .web import is_confidential, is_loopback, parse_url
+from .web import is_confidential, parse_url
 
 _AUTH_METHODS = ("none", "client_secret_basic", "client_secret_post")
 

@@ -17,6 +17,7 @@ import httpx
 import msgspec
 import trio
 
+from .._protocol.hosts import is_loopback
 from ..errors import AuthError, TransportError
 
 TIMEOUT = 15
@@ -25,14 +26,7 @@ MAX_REDIRECTS = 5
 
 T = TypeVar("T")
 
-_ssl_context = functools.cache(httpx.create_ssl_context)
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+stock_tls = functools.cache(httpx.create_ssl_context)
 
 
 def is_confidential(url: httpx.URL) -> bool:
@@ -83,7 +77,7 @@ def _distance(text: str) -> _Distance:
 
 def _new_client(url: httpx.URL) -> httpx.AsyncClient:
     # Loading the trusted certificates is slow, and plain HTTP has no use for them.
-    verify = _ssl_context() if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    verify = stock_tls(True) if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     return httpx.AsyncClient(verify=verify, trust_env=not is_loopback(url.host), timeout=TIMEOUT)
 
 
@@ -163,6 +157,10 @@ class Web:
                 request, stream=True, auth=httpx.Auth(), follow_redirects=False
             )
             stack.push_async_callback(response.aclose)
+            # httpx unpacks a whole read at once. Only for one layer of gzip is that bounded.
+            encoding = response.headers.get("content-encoding", "identity")
+            if encoding.lower() not in ("", "identity", "gzip", "deflate"):
+                raise AuthError(f"The answer from {bare(url)} has the encoding {encoding!r:.50}.")
             body = bytearray()
             async for chunk in response.aiter_bytes():
                 body += chunk

@@ -1,4 +1,4 @@
-"""Answering a server's questions with the user's callbacks, in the same way in both eras."""
+"""What a client says of itself, and how it answers a server's questions in both eras."""
 
 import os
 from collections.abc import Iterable
@@ -9,14 +9,16 @@ from msgspec.structs import replace
 
 from .. import codec, types
 from .._concurrency import call_back
-from .._protocol import capabilities
-from .._protocol.revisions import TASKS
-from ..errors import METHOD_NOT_FOUND, CapabilityError, DecodeError, InvalidParamsError
+from .._protocol import capabilities, revisions
+from .._protocol.failures import parse_params
+from .._protocol.revisions import TASKS, Revision
+from .._version import __version__
+from ..errors import METHOD_NOT_FOUND, CapabilityError
 from ..tools.context import Context
 from ..tools.questions import Question
 from .options import ElicitAnswer, Options, RootLike, Roots
 
-_REQUESTS: dict[str, tuple[Any, Any]] = {
+QUESTIONS: dict[str, tuple[Any, Any]] = {
     "elicitation/create": (types.ElicitRequest, types.ElicitRequestParams),
     "sampling/createMessage": (types.CreateMessageRequest, types.CreateMessageRequestParams),
     "roots/list": (types.ListRootsRequest, types.RequestParams),
@@ -26,6 +28,8 @@ _REQUESTS: dict[str, tuple[Any, Any]] = {
 class Answers:
     def __init__(self, options: Options) -> None:
         self._options = options
+        self.info = options.get("info", types.Implementation("trio-mcp", __version__))
+        self.log_level = options.get("log_level", "info") if "on_log" in options else None
         self._roots: Roots | None = None
         own = options.get("capabilities", types.ClientCapabilities())
         own = replace(own, extensions={TASKS: {}, **(own.extensions or {})})
@@ -50,26 +54,36 @@ class Answers:
             roots=own.roots or theirs.roots,
         )
 
+    def meta(self, revision: Revision, forward_to: Context | None) -> types.JSONObject:
+        """What a modern request says about its client."""
+        meta = {
+            revisions.PROTOCOL_VERSION: revision.version,
+            revisions.CLIENT_INFO: self.info,
+            revisions.CLIENT_CAPABILITIES: self.capabilities(forward_to),
+        }
+        if level := getattr(forward_to, "log_level", None) or self.log_level:
+            meta[revisions.LOG_LEVEL] = level
+        return meta
+
     def set_roots(self, roots: Roots) -> None:
         if "roots" not in self._options:
             raise ValueError("To offer roots, pass `roots=` when connecting; it may be empty")
         self._roots = roots if callable(roots) else _as_roots(roots)
 
-    async def to_request(self, request: codec.Request, forward_to: Context | None) -> Any:
-        if request.method not in _REQUESTS:
-            raise CapabilityError(
-                f"Method not found: {request.method!r:.200}", None, METHOD_NOT_FOUND
-            )
-        kind, params_kind = _REQUESTS[request.method]
-        try:
-            question = kind(codec.parse(request.params, params_kind))
-        except DecodeError as error:
-            raise InvalidParamsError(f"Invalid params: {error}") from None
-        return (await self.to({"": question}, forward_to))[""]
+    async def to_request(
+        self, request: codec.Request, revision: Revision, forward_to: Context | None
+    ) -> Any:
+        """The result for a legacy server's question."""
+        if request.method not in QUESTIONS:
+            message = f"Method not found: {request.method!r:.200}"
+            raise CapabilityError(message, None, METHOD_NOT_FOUND)
+        kind, params_kind = QUESTIONS[request.method]
+        question = kind(parse_params(request.params, params_kind))
+        return (await self.to({"": question}, revision, forward_to))[""]
 
     async def to(
-        self, questions: types.InputRequests, forward_to: Context | None
-    ) -> dict[str, Any]:
+        self, questions: types.InputRequests, revision: Revision, forward_to: Context | None
+    ) -> types.JSONObject:
         """Those that the context's own client can answer are passed on to it in one round."""
         passed = {
             key: Question[Any](replace(question, id=None, jsonrpc=None))
@@ -82,7 +96,7 @@ class Answers:
         for key, question in questions.items():
             if key not in answers:
                 answers[key] = await self._to_one(question)
-        return answers
+        return {key: revision.answer(answer) for key, answer in answers.items()}
 
     def _passes_on(self, question: types.InputRequest, forward_to: Context) -> bool:
         # Roots that were set for this connection confine the server, whoever calls it.
@@ -98,14 +112,12 @@ class Answers:
             if isinstance(params, types.CreateMessageRequestParams) and "on_sample" in options:
                 reply = await call_back(options["on_sample"], params)
                 if isinstance(reply, str):
-                    return types.CreateMessageResult(
-                        "assistant", types.TextContent(reply), "unknown"
-                    )
+                    content = types.TextContent(reply)
+                    return types.CreateMessageResult("assistant", content, "unknown")
                 return reply
             if needed == "roots" and (roots := self._roots) is not None:
-                return types.ListRootsResult(
-                    _as_roots(await call_back(roots) if callable(roots) else roots)
-                )
+                current = await call_back(roots) if callable(roots) else roots
+                return types.ListRootsResult(_as_roots(current))
         message = f"The server asked for {needed}, which this client cannot answer"
         raise CapabilityError(message, None, METHOD_NOT_FOUND)
 

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import nullcontext
 from contextvars import ContextVar
+from typing import Any, TypeVar
 
 import trio
 
@@ -13,6 +14,7 @@ from .._stream.pending import MAX_INBOX
 from ..errors import DecodeError
 from .options import Options
 
+T = TypeVar("T")
 _LOG = "notifications/message"
 _in_callback = ContextVar("trio_mcp.in_callback", default=False)
 
@@ -50,11 +52,9 @@ class Backlog:
         is_log = notification.method == _LOG
         if (callback := self._on_log if is_log else self._on_other) is None:
             return
-        try:
-            kind = types.LoggingMessageNotificationParams if is_log else types.JSONObject
-            params = codec.parse(notification.params, kind)
-        except DecodeError as error:
-            return self._warn(f"Skipped a malformed {notification.method!r:.100}: {error}")
+        kind: Any = types.LoggingMessageNotificationParams if is_log else types.JSONObject
+        if (params := self.parse(notification, kind)) is None:
+            return
         turn = nullcontext() if _in_callback.get() else self._turn
         token = _in_callback.set(True)
         try:
@@ -62,6 +62,13 @@ class Backlog:
                 await call_back(callback, *([params] if is_log else [notification.method, params]))
         finally:
             _in_callback.reset(token)
+
+    def parse(self, notification: codec.Notification, kind: type[T]) -> T | None:
+        try:
+            return codec.parse(notification.params, kind)
+        except DecodeError as error:
+            self._warn(f"Skipped a malformed {notification.method!r:.100}: {error}")
+            return None
 
     async def _run(self) -> None:
         try:

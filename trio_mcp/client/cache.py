@@ -8,6 +8,7 @@ from msgspec import Raw
 from .. import types
 from .._protocol.changes import Change
 from .._protocol.schema import Schema
+from ..errors import ProtocolError
 
 _MAX_SIZE = 64 * 2**20
 _OVERHEAD = 256
@@ -22,7 +23,7 @@ class Cache:
         #: Rises with each invalidation, so that an answer which crossed one is not kept.
         self.epoch = 0
         self.tools: dict[str, types.Tool] = {}
-        self.output_schemas: dict[str, Schema] = {}
+        self._output_schemas: dict[str, Schema] = {}
 
     def __len__(self) -> int:
         return len(self._results)
@@ -42,7 +43,21 @@ class Cache:
     def learn(self, tools: list[types.Tool]) -> None:
         for tool in tools:
             self.tools[tool.name] = tool
-            self.output_schemas.pop(tool.name, None)
+            self._output_schemas.pop(tool.name, None)
+
+    def check_output(self, name: str, result: types.CallToolResult) -> None:
+        """Hold a result against its tool's `outputSchema`, if the tool was listed."""
+        if (tool := self.tools.get(name)) is None or tool.output_schema is None:
+            return
+        try:
+            if (schema := self._output_schemas.get(name)) is None:
+                schema = self._output_schemas[name] = Schema(tool.output_schema)
+        except ValueError as error:
+            message = f"{name!r} ran, but its result cannot be checked. {error}"
+            raise ProtocolError(message) from None
+        if problem := schema.problem(result.structured_content):
+            message = f"The result of {name!r} does not match its outputSchema: {problem}"
+            raise ProtocolError(message)
 
     def invalidate(self, change: Change) -> None:
         self.epoch += 1
@@ -50,7 +65,7 @@ class Cache:
             return self._drop(("resources/read", change.uri))
         if change.kind == "tools":
             self.tools.clear()
-            self.output_schemas.clear()
+            self._output_schemas.clear()
         for key in [key for key in self._results if key[0].startswith(f"{change.kind}/")]:
             self._drop(key)
 

@@ -10,15 +10,13 @@ from msgspec import Raw
 
 from .. import codec, types
 from .._protocol import capabilities
-from .._protocol.changes import Change, ChangeKind
-from .._protocol.schema import Schema
-from ..errors import HEADER_MISMATCH, ProtocolError, RemoteError, ToolError
+from ..errors import ToolError
 from ..tools.context import Context, OnProgress
 from . import listing, rounds
 from .events import Event, Reader, Statistics
-from .exchange import Caller, lacking, parse_result
+from .exchange import NOBODY, Caller, lacking, parse_result
 from .link import Link
-from .listening import Changes
+from .listening import Changes, wanted_changes
 from .listing import LISTINGS, MAX_PAGES
 from .options import Roots
 from .rounds import Task
@@ -77,25 +75,18 @@ class Client(trio.abc.AsyncResource):
         `on_progress(progress, total, message)` runs in the calling task. Inside a tool,
         `forward_to=ctx` passes progress, logs and questions on to that tool's own client.
         """
-        caller = None
+        caller = NOBODY
         if on_progress is not None or forward_to is not None or headers is not None:
             caller = Caller(on_progress, forward_to, headers)
         params = self._tool_params(name, arguments)
-        try:
-            first = await self._link.request("tools/call", params, caller)
-        except RemoteError as error:
-            first = await self._relist_and_retry(error, params, caller)
-        settled = rounds.settle(self._link, "tools/call", params, caller, first, _parse_tool_result)
-        return self._checked(name, (await settled)[0], check)
+        seeing = rounds.see_through(self._link, "tools/call", params, caller, _parse_tool_result)
+        return self._checked(name, (await seeing)[0], check)
 
     async def start_tool(self, name: str, arguments: Mapping[str, Any] | None = None) -> Task:
         """Call a tool, and return as soon as the server has made it a task."""
         link, method, params = self._link, "tools/call", self._tool_params(name, arguments)
-        try:
-            result = await link.request(method, params)
-        except RemoteError as error:
-            result = await self._relist_and_retry(error, params, None)
-        result = await rounds.answer_rounds(link, method, params, None, result)
+        first = await link.request(method, params)
+        result = await rounds.answer_rounds(link, method, params, NOBODY, first)
         if rounds.result_type(result, method) != "task":
             return Task(link, None, result, partial(self._finish, name))
         id = parse_result(result, types.Task, method).task_id
@@ -140,9 +131,9 @@ class Client(trio.abc.AsyncResource):
         self, uri: str, *, on_progress: OnProgress | None = None, refresh: bool = False
     ) -> types.ReadResourceResult:
         self._require_for(method := "resources/read")
-        caller = None if on_progress is None else Caller(on_progress)
         parse = partial(parse_result, kind=types.ReadResourceResult, method=method)
-        return await listing.fetch(self._link, method, {"uri": uri}, caller, refresh, parse)  # type: ignore[no-any-return]
+        caller = NOBODY if on_progress is None else Caller(on_progress)
+        return await listing.fetch(self._link, method, {"uri": uri}, caller, refresh, parse)
 
     async def get_prompt(
         self,
@@ -189,12 +180,7 @@ class Client(trio.abc.AsyncResource):
         uris: Iterable[str] = (),
     ) -> AbstractAsyncContextManager[Changes]:
         """Hear of changes to these lists, and to the resources at `uris`, within the block."""
-        lists: dict[ChangeKind, bool] = {"tools": tools, "prompts": prompts, "resources": resources}
-        wanted = {Change(kind) for kind, on in lists.items() if on}
-        wanted |= {Change("resource", uri) for uri in ([uris] if isinstance(uris, str) else uris)}
-        if not wanted:
-            raise ValueError("Say what to listen for: `tools`, `prompts`, `resources` or `uris`")
-        return self._link.subscriptions.listen(wanted)
+        return self._link.subscriptions.listen(wanted_changes(tools, prompts, resources, uris))
 
     @overload
     async def request(
@@ -230,14 +216,8 @@ class Client(trio.abc.AsyncResource):
         """Send any request, in the wire's own spelling, and read its result as `result_type`."""
         self._require_for(method)
         caller, fields = Caller(on_progress, forward_to, headers), dict(params or {})
-        try:
-            first = await self._link.request(method, fields, caller)
-        except RemoteError as error:
-            if method != "tools/call":
-                raise
-            first = await self._relist_and_retry(error, fields, caller)
         parse = partial(parse_result, kind=result_type, method=method)
-        return (await rounds.settle(self._link, method, fields, caller, first, parse))[0]
+        return (await rounds.see_through(self._link, method, fields, caller, parse))[0]
 
     async def notify(self, method: str, params: Mapping[str, Any] | None = None) -> None:
         """Send any notification."""
@@ -287,14 +267,13 @@ class Client(trio.abc.AsyncResource):
 
     def _require_for(self, method: str) -> None:
         needed = capabilities.FOR_METHOD.get(method)
-        if needed and (
-            needed != "completions" or self._link.greeting.revision.declares_completions
-        ):
+        revision = self._link.greeting.revision
+        if needed and (needed != "completions" or revision.declares_completions):
             self._require(needed)
 
     async def _list(self, kind: str, max_pages: int, refresh: bool) -> list[Any]:
         self._require_for(LISTINGS[kind].method)
-        return await listing.get_all(self._link, LISTINGS[kind], max_pages, refresh)
+        return await listing.get_all(self._link, kind, refresh, max_pages)
 
     def _tool_params(self, name: str, arguments: Mapping[str, Any] | None) -> types.JSONObject:
         if self._link.greeting.capabilities.tools is None:
@@ -304,37 +283,14 @@ class Client(trio.abc.AsyncResource):
             "arguments": arguments if type(arguments) is dict else dict(arguments or {}),
         }
 
-    async def _relist_and_retry(
-        self, error: RemoteError, params: types.JSONObject, caller: Caller | None
-    ) -> Raw:
-        """Headers that mirror arguments can be missing only because we did not know the tool."""
-        if error.code != HEADER_MISMATCH:
-            raise error
-        await self.list_tools(refresh=True)
-        return await self._link.request("tools/call", params, caller)
-
     def _finish(self, name: str, result: Raw | bytes, check: bool) -> types.CallToolResult:
         return self._checked(name, _parse_tool_result(result), check)
 
     def _checked(
         self, name: str, result: types.CallToolResult, check: bool
     ) -> types.CallToolResult:
-        if result.is_error:
-            if check:
-                raise ToolError(result.text or f"{name or 'The tool'} failed", result)
-            return result
-        cache = self._link.cache
-        if (tool := cache.tools.get(name)) is None or tool.output_schema is None:
-            return result
-        try:
-            if (schema := cache.output_schemas.get(name)) is None:
-                schema = cache.output_schemas[name] = Schema(tool.output_schema)
-        except ValueError as error:
-            raise ProtocolError(
-                f"{name!r} ran, but its result cannot be checked. {error}"
-            ) from None
-        if problem := schema.problem(result.structured_content):
-            raise ProtocolError(
-                f"The result of {name!r} does not match its outputSchema: {problem}"
-            )
+        if not result.is_error:
+            self._link.cache.check_output(name, result)
+        elif check:
+            raise ToolError(result.text or f"{name or 'The tool'} failed", result)
         return result

@@ -9,6 +9,7 @@ import trio
 from .._concurrency import open_nursery
 from ..server.runtime import running
 from ..server.server import Server
+from .answers import Answers
 from .client import Client
 from .link import Link
 from .options import Options, checked
@@ -29,8 +30,14 @@ async def connect(target: Target, **options: Unpack[Options]) -> AsyncIterator[C
     async with AsyncExitStack() as stack:
         if isinstance(target, Server):
             target = InMemory(await stack.enter_async_context(running(target, is_shared=False)))
-        nursery = await stack.enter_async_context(open_nursery())
-        link = Link(_opener(target), nursery, options)
+        opening = open_client(_opener(target), options, Answers(options))
+        yield await stack.enter_async_context(opening)
+
+
+@asynccontextmanager
+async def open_client(target: Opener, options: Options, answers: Answers) -> AsyncIterator[Client]:
+    async with open_nursery() as nursery:
+        link = Link(target, nursery, options, answers)
         try:
             link.renew("Connecting", reopen=True)
             await link.ready()

@@ -34,7 +34,7 @@ class Connection:
         self.max_message_size = link.options.get("max_message_size", MAX_MESSAGE_SIZE)
         tap = link.options.get("on_wire")
         self.tap = guarded(tap, "on_wire") if tap is not None else None
-        self.warn = link.events.warn
+        self.warn = link.warn
         #: Takes a result that reached no caller, which may stand for a call that still runs.
         self.release = link.held.release
         self.timers = Timers()
@@ -78,11 +78,9 @@ class Connection:
         """The result for a legacy server's request, which came in the course of `related`."""
         if request.method == "ping":
             return {}
+        forward_to = related.forward_to if related else None
         with self.timers.paused():
-            result = await self._link.answers.to_request(
-                request, related.forward_to if related else None
-            )
-        return (self.revision or LEGACY).answer(result)
+            return await self._link.answers.to_request(request, self.revision or LEGACY, forward_to)
 
     def missed_changes(self) -> None:
         """Say that notifications may have been lost, so that everything counts as changed."""

@@ -1,13 +1,11 @@
 """What happens to a connection, for those who want to know."""
 
-import logging
 from collections import deque
 from typing import Generic, Literal, TypeVar
 
 import trio
 from msgspec import Struct
 
-logger = logging.getLogger("trio_mcp")
 T = TypeVar("T")
 _KEPT = 1000
 
@@ -66,9 +64,3 @@ class Reader(Generic[T]):
         behind = min(history._count - self._position, len(history._events))
         self._position = history._count - behind + 1
         return history._events[-behind]
-
-
-class Events(History[Event]):
-    def warn(self, reason: str) -> None:
-        logger.warning("%s", reason)
-        self.add(Event("warning", reason))

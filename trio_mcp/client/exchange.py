@@ -8,6 +8,7 @@ from msgspec import Raw
 
 from .. import codec, types
 from .._concurrency import call_back
+from .._protocol.headers import checked_headers
 from .._stream.pending import Answer, Outgoing, unsent
 from ..errors import CapabilityError, DecodeError, ProtocolError, RPCError, TransportError
 from ..tools.context import Context, OnProgress
@@ -33,22 +34,29 @@ class Caller:
             on_progress = forward_to.progress
         self.on_progress = on_progress
         self.forward_to = forward_to
-        self.headers = headers
+        self.headers = checked_headers(headers) if headers else {}
 
     async def receive(self, connection: Connection, notification: codec.Notification) -> None:
-        is_progress = notification.method == "notifications/progress"
-        if not is_progress:
-            await connection.backlog.deliver(notification)
+        method, backlog = notification.method, connection.backlog
         try:
-            if is_progress:
-                progress = codec.parse(notification.params, types.ProgressNotificationParams)
-            elif self.forward_to and notification.method == "notifications/message":
-                log = codec.parse(notification.params, types.LoggingMessageNotificationParams)
+            if method == "notifications/progress":
+                step = backlog.parse(notification, types.ProgressNotificationParams)
+                if step is not None and self.on_progress is not None:
+                    await call_back(self.on_progress, step.progress, step.total, step.message)
+                return
+            await backlog.deliver(notification)
+            if self.forward_to is None or method != "notifications/message":
+                return
+            if log := backlog.parse(notification, types.LoggingMessageNotificationParams):
                 await self.forward_to.log(log.level, log.data, log.logger)
-        except DecodeError as error:
-            return connection.warn(f"Skipped a malformed {notification.method}: {error}")
-        if is_progress and self.on_progress is not None:
-            await call_back(self.on_progress, progress.progress, progress.total, progress.message)
+        except TransportError as error:
+            # It is about some request of the callback's. Ours has begun to run.
+            error.may_have_run = True
+            raise
+
+
+#: For a call that wants nothing but its result.
+NOBODY = Caller()
 
 
 async def send(connection: Connection, outgoing: Outgoing, idle_timeout: float | None) -> Raw:
@@ -64,7 +72,7 @@ async def send(connection: Connection, outgoing: Outgoing, idle_timeout: float |
         try:
             await connection.backlog.catch_up()
         except BaseException:
-            connection.release(getattr(response, "result", None))
+            connection.release(getattr(response, "result", None), outgoing.headers)
             raise
     if isinstance(response, codec.ErrorResponse):
         raise RPCError.received(response.error.code, response.error.message, response.error.data)

@@ -11,6 +11,7 @@ from msgspec import Struct
 from .. import codec, types
 from .._concurrency import open_nursery
 from .._protocol.revisions import LEGACY, MODERN, REVISIONS, SERVER_INFO, Revision
+from .._stream.pending import Outgoing
 from ..errors import (
     HEADER_MISMATCH,
     MISSING_CAPABILITY,
@@ -28,7 +29,8 @@ if TYPE_CHECKING:
     from .link import Link
 
 T = TypeVar("T")
-PROBE_TIMEOUT = 2.0
+# Seconds for a probe's answer once `initialize` is refused, and for a second probe's.
+_LATE_TIME, _REPEAT_TIME = 2.0, 10.0
 
 
 class Greeting(Struct):
@@ -51,22 +53,22 @@ class Handshake:
     async def run(self, era: str) -> Greeting:
         self._connection.revision = None
         pinned = {"modern": MODERN, "legacy": LEGACY, **REVISIONS}.get(era)
-        if pinned is None:
-            greeting = await self._detect()
-        else:
-            greeting = await (self._discover(pinned) if pinned.modern else self._initialize(pinned))
+        greeting = await (self._detect() if pinned is None else self._offer(pinned))
         self._connection.revision = greeting.revision
         if not greeting.revision.modern:
             await self._finish_legacy(greeting)
         return greeting
+
+    async def _offer(self, revision: Revision) -> Greeting:
+        return await (self._discover if revision.modern else self._initialize)(revision)
 
     async def _detect(self) -> Greeting:
         """Probe, and fall back. A slow server may answer the probe after the fallback has begun."""
         probe = _Attempt()
         async with open_nursery() as nursery:
             nursery.start_soon(probe.run, self._discover, MODERN)
-            timeout = self._link.options.get("probe_timeout", PROBE_TIMEOUT)
-            with self._connection.timers.limit(timeout):
+            default = self._connection.transport.probe_timeout
+            with self._connection.timers.limit(self._link.options.get("probe_timeout", default)):
                 await probe.done.wait()
             if isinstance(probe.error, _NotModern):
                 greeting = await self._fall_back(probe.error.revision)
@@ -84,27 +86,21 @@ class Handshake:
         await trio.lowlevel.checkpoint()  # Both answers may have come in one read.
         if isinstance(fallback.error, RPCError):
             # A modern server may refuse `initialize` in any words, and before it answers the probe.
-            with self._connection.timers.limit(PROBE_TIMEOUT):
+            with self._connection.timers.limit(_LATE_TIME):
                 await probe.done.wait()
         if probe.greeting is not None:
             # Some servers turn legacy for good on seeing `initialize`, so ask once more.
-            with self._connection.timers.limit(5 * PROBE_TIMEOUT), suppress(_NotModern):
+            with self._connection.timers.limit(_REPEAT_TIME), suppress(_NotModern):
                 return await self._discover(MODERN)
         await fallback.done.wait()
         return fallback.unwrap()
 
     async def _fall_back(self, revision: Revision) -> Greeting:
-        try:
-            return await self._request_initialize(revision)
-        except RPCError as error:
-            if error.code != UNSUPPORTED_VERSION:
-                raise
-            shared = _shared(error)
-        return await (self._discover(shared) if shared.modern else self._initialize(shared))
+        return await self._initialize(revision, may_retry=True)
 
     async def _discover(self, revision: Revision, may_retry: bool = True) -> Greeting:
         try:
-            params = {"_meta": self._link.meta_for(revision, None)}
+            params = {"_meta": self._link.answers.meta(revision, None)}
             result = await self._ask("server/discover", params, types.DiscoverResult)
         except (RPCError, HTTPError, ProtocolError) as error:
             if isinstance(error, RPCError) and error.code == UNSUPPORTED_VERSION:
@@ -119,38 +115,35 @@ class Handshake:
             raise _mismatch(result.supported_versions, best or LEGACY)
         info = None
         with suppress(DecodeError):
-            info = codec.parse(
-                codec.encode((result.meta or {}).get(SERVER_INFO)), types.Implementation
-            )
+            declared = codec.encode((result.meta or {}).get(SERVER_INFO))
+            info = codec.parse(declared, types.Implementation)
         return Greeting(best, result.capabilities, info, result.instructions)
 
-    async def _initialize(self, revision: Revision) -> Greeting:
+    async def _initialize(self, offered: Revision, may_retry: bool = False) -> Greeting:
+        answers = self._link.answers
+        declared = offered.client_capabilities(answers.capabilities(None))
+        params = types.InitializeRequestParams(offered.version, declared, answers.info)
         try:
-            return await self._request_initialize(revision)
+            result = await self._ask("initialize", params, types.InitializeResult)
         except RPCError as error:
-            if error.code == UNSUPPORTED_VERSION:
+            if error.code != UNSUPPORTED_VERSION:
+                raise
+            if not may_retry:
                 raise _mismatch(_supported(error)) from None
-            raise
-
-    async def _request_initialize(self, offered: Revision) -> Greeting:
-        declared = offered.client_capabilities(self._link.answers.capabilities(None))
-        params = types.InitializeRequestParams(offered.version, declared, self._link.info)
-        result = await self._ask("initialize", params, types.InitializeResult)
+            return await self._offer(_shared(error))
         revision = REVISIONS.get(result.protocol_version)
         if revision is None or revision.modern:
             raise _mismatch([result.protocol_version])
         return Greeting(revision, result.capabilities, result.server_info, result.instructions)
 
     async def _finish_legacy(self, greeting: Greeting) -> None:
-        connection, options = self._connection, self._link.options
-        await connection.transport.notify(codec.Notification("notifications/initialized"))
-        if "on_log" in options and greeting.capabilities.logging is not None:
+        await self._connection.transport.notify(codec.Notification("notifications/initialized"))
+        if (level := self._link.answers.log_level) and greeting.capabilities.logging is not None:
             with suppress(RPCError):  # Some servers declare logging and cannot set a level.
-                level = {"level": options.get("log_level", "info")}
-                await self._ask("logging/setLevel", level, types.EmptyResult)
+                await self._ask("logging/setLevel", {"level": level}, types.EmptyResult)
 
     async def _ask(self, method: str, params: Any, kind: type[T]) -> T:
-        outgoing = self._link.outgoing(method, params)
+        outgoing = Outgoing(next(self._link.ids), method, params)
         return parse_result(await send(self._connection, outgoing, None), kind, method)
 
 

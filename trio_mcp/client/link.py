@@ -12,17 +12,17 @@ import trio
 from msgspec import Raw
 
 from .. import codec, types
-from .._protocol import revisions
+from .._concurrency import logger
 from .._protocol.changes import Change
-from .._protocol.revisions import Revision
+from .._protocol.revisions import LISTS
 from .._stream.pending import Outgoing, unsent
-from .._version import __version__
-from ..errors import HTTPError, MCPError, TransportError
+from ..errors import HEADER_MISMATCH, HTTPError, MCPError, RemoteError, TransportError
+from . import listing
 from .answers import Answers
 from .cache import Cache
 from .connection import Connection
-from .events import Event, Events
-from .exchange import Caller, Silence, reports_failure, send
+from .events import Event, History
+from .exchange import NOBODY, Caller, Silence, reports_failure, send
 from .handshake import Greeting, Handshake
 from .held import Held
 from .listening import Subscriptions
@@ -34,27 +34,26 @@ if TYPE_CHECKING:
     from .._protocol.tracing import Tracer
 
 CONNECT_TIMEOUT = 120.0
-_READS = revisions.LISTS | {"resources/read", "tasks/get"}
-_NOBODY = Caller()
+_READS = LISTS | {"resources/read", "tasks/get"}
 
 
 class Link:
-    connection: Connection
     #: These two are from the last handshake that succeeded.
     greeting: Greeting
     transport: Transport
     _greeted: Connection | None = None
     _tracer: Tracer | None = None
 
-    def __init__(self, target: Opener, nursery: trio.Nursery, options: Options) -> None:
-        self.target, self.options = target, options
+    def __init__(
+        self, target: Opener, nursery: trio.Nursery, options: Options, answers: Answers
+    ) -> None:
+        self.target, self.options, self.answers = target, options, answers
         self._nursery, self._context = nursery, copy_context()
-        self.info = options.get("info", types.Implementation("trio-mcp", __version__))
-        self.events = Events()
-        self.answers = Answers(options)
+        self.events: History[Event] = History()
         self.cache = Cache()
         self.held = Held(self)
         self.subscriptions = Subscriptions(self)
+        self.connection = Connection(self)
         #: Counts handshakes, so that a caller can tell whether one came after its request.
         self.generation = 0
         self.sent = self.in_flight = 0
@@ -115,8 +114,11 @@ class Link:
             failure.retryable = False
             self._disconnected(failure)
             self.events.close()
-            if hasattr(self, "connection"):
-                self.connection.end(failure)
+            self.connection.end(failure)
+
+    def warn(self, reason: str) -> None:
+        logger.warning("%s", reason)
+        self.events.add(Event("warning", reason))
 
     def ended(self, connection: Connection, failure: TransportError) -> None:
         if connection is self.connection and self.is_ready:
@@ -127,50 +129,30 @@ class Link:
         if not (self.is_ready and self.greeting.revision.modern):
             self.subscriptions.publish(change)
 
-    def outgoing(self, method: str, params: Any) -> Outgoing:
-        return Outgoing(next(self.ids), method, params)
-
-    def meta_for(self, revision: Revision, caller: Caller | None) -> types.JSONObject:
-        """What a modern request says about its client."""
-        forward_to = caller.forward_to if caller else None
-        meta = {
-            revisions.PROTOCOL_VERSION: revision.version,
-            revisions.CLIENT_INFO: self.info,
-            revisions.CLIENT_CAPABILITIES: self.answers.capabilities(forward_to),
-        }
-        level = self.options.get("log_level", "info") if "on_log" in self.options else None
-        if level := getattr(forward_to, "log_level", None) or level:
-            meta[revisions.LOG_LEVEL] = level
-        return meta
-
-    def prepare(self, method: str, params: types.JSONObject, caller: Caller | None) -> Outgoing:
+    def prepare(self, method: str, params: types.JSONObject, caller: Caller = NOBODY) -> Outgoing:
         id = next(self.ids)
         # Progress is also what shows that a slow call is not an idle one.
-        wants_progress = self._idle_timeout is not None or (caller and caller.on_progress)
-        if not (wants_progress or "_meta" in params or (caller and caller.forward_to)):
+        wants_progress = self._idle_timeout is not None or caller.on_progress
+        if not (wants_progress or "_meta" in params or caller.forward_to):
             meta: Any = self._meta
         else:
-            revision = self.greeting.revision
-            meta = {
-                **(params.get("_meta") or {}),
-                **({"progressToken": id} if wants_progress else {}),
-            }
-            meta |= self.meta_for(revision, caller) if revision.modern else {}
+            meta = dict(params.get("_meta") or {})
+            if wants_progress:
+                meta["progressToken"] = id
+            if (revision := self.greeting.revision).modern:
+                meta |= self.answers.meta(revision, caller.forward_to)
         outgoing = Outgoing(id, method, {**params, "_meta": meta} if meta else params)
         if method == "tools/call":
             outgoing.tool = self.cache.tools.get(params.get("name", ""))
-        if caller is not None or self._hears_all:
-            caller = caller or _NOBODY
+        if caller is not NOBODY or self._hears_all:
             outgoing.on_message = partial(caller.receive, self.connection)
             outgoing.headers, outgoing.forward_to = caller.headers, caller.forward_to
         return outgoing
 
-    async def request(
-        self, method: str, params: types.JSONObject, caller: Caller | None = None
-    ) -> Raw:
-        """Send a request, and once more if that is safe and can help."""
+    async def request(self, method: str, params: types.JSONObject, caller: Caller = NOBODY) -> Raw:
+        """Send a request, and send it again where that is safe and can help."""
         await trio.lowlevel.checkpoint_if_cancelled()
-        may_retry = True
+        may_retry = may_relist = True
         while True:
             connection = self.connection if self.is_ready else await self.ready()
             generation = self.generation
@@ -181,22 +163,25 @@ class Link:
                     return await self._send_traced(self._tracer, method, params, caller)
                 outgoing = self.prepare(method, params, caller)
                 return await send(connection, outgoing, self._idle_timeout)
-            except SessionLost as error:
-                self.replace_session(error, generation)
+            except RemoteError as error:
+                # Headers that mirror arguments can be missing only if we did not know the tool.
+                if not (may_relist and error.code == HEADER_MISMATCH and method == "tools/call"):
+                    raise
+                may_relist = False
+                await listing.get_all(self, "tools", refresh=True)
+            except TransportError as error:
+                if isinstance(error, SessionLost) and not error.may_have_run:
+                    self.replace_session(error, generation)
+                elif connection.failure or not _is_broken_read(error, method, params):
+                    raise
                 if not may_retry:
                     raise
-            except TransportError as error:
-                broke = error.may_have_run and not isinstance(error, HTTPError | Silence)
-                # A retry that carries answers would find its state spent.
-                is_read = method in _READS and "requestState" not in params
-                if not (may_retry and broke and is_read) or connection.failure:
-                    raise
+                may_retry = False
             finally:
                 self.in_flight -= 1
-            may_retry = False
 
     async def _send_traced(
-        self, tracer: Tracer, method: str, params: types.JSONObject, caller: Caller | None
+        self, tracer: Tracer, method: str, params: types.JSONObject, caller: Caller
     ) -> Raw:
         name = params.get("name", params.get("uri"))
         with tracer.span(method, name, self.greeting.revision.version) as span:
@@ -227,10 +212,10 @@ class Link:
 
     async def _connect(self, reason: str, reopen: bool) -> None:
         era = self.options.get("era", "auto")
-        if hasattr(self, "connection") and (not reopen or isinstance(self.target, Given)):
+        if self._greeted is not None and (not reopen or isinstance(self.target, Given)):
             return await self._greet(self.greeting.revision.version)
-        await self._open(reason)
         try:
+            await self._open(reason)
             await self._greet(era)
         except TransportError:
             died = isinstance(self.target, Stdio) and self.connection.failure is not None
@@ -241,29 +226,28 @@ class Link:
             await self._greet("legacy")
 
     async def _open(self, reason: str) -> None:
-        if hasattr(self, "connection"):
+        if self.connection.opened.is_set():
             self.connection.end(TransportError(reason))
             await self.connection.closed.wait()
-        if self.closing.is_set():
-            raise self.failure
-        self.connection = connection = Connection(self)
-        self.start_soon(connection.run)
-        await connection.opened.wait()
-        if connection.failure is not None and not hasattr(connection, "transport"):
-            raise connection.failure
+            if self.closing.is_set():
+                raise self.failure
+            self.connection = Connection(self)
+        self.start_soon(self.connection.run)
+        await self.connection.opened.wait()
+        if self.connection.failure is not None:
+            raise self.connection.failure
 
     async def _greet(self, era: str) -> None:
         timeout = self.options.get("connect_timeout", CONNECT_TIMEOUT)
-        with self.connection.timers.limit(timeout) as scope:
+        with self.connection.timers.limit(timeout):
             self.greeting = await Handshake(self, self.connection).run(era)
-        if scope.cancelled_caught:
-            raise TransportError(
-                f"The server did not answer within {timeout:g} s (connect_timeout)"
-            )
+            return
+        raise TransportError(f"The server did not answer within {timeout:g} s (connect_timeout)")
 
     def _connected(self) -> None:
         revision = self.greeting.revision
-        self._meta = Raw(codec.encode(self.meta_for(revision, None))) if revision.modern else None
+        meta = self.answers.meta(revision, None)
+        self._meta = Raw(codec.encode(meta)) if revision.modern else None
         self.cache.clear()
         self._greeted, self.transport = self.connection, self.connection.transport
         self.is_ready = True
@@ -290,3 +274,9 @@ class Link:
             self.replace_session(error, generation)
         except MCPError:
             pass  # A server need not offer this way. What belongs to a request arrives with it.
+
+
+def _is_broken_read(error: TransportError, method: str, params: types.JSONObject) -> bool:
+    broke = error.may_have_run and not isinstance(error, HTTPError | Silence)
+    # A retry that carries answers would find its state spent.
+    return broke and method in _READS and "requestState" not in params

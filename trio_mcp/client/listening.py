@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
+import re
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,7 @@ from .._concurrency import MergingQueue, open_nursery
 from .._protocol import changes
 from .._protocol.changes import Change
 from ..errors import DecodeError, MCPError, TransportError
+from .backoff import Backoff
 from .connection import Connection
 from .exchange import lacking, parse_result, send
 from .transport import SessionLost
@@ -20,9 +22,14 @@ from .transport import SessionLost
 if TYPE_CHECKING:
     from .link import Link
 
-# The pauses before each new try at a stream that broke while its connection lived on.
-_DELAYS = (0.1, 0.5, 1, 2, 4, 8)
-_STEADY = 10.0
+_MAX_PARENT_URI = 4096
+
+
+def wanted_changes(tools: bool, prompts: bool, resources: bool, uris: Iterable[str]) -> set[Change]:
+    uris = [uris] if isinstance(uris, str) else list(uris)
+    if wanted := changes.from_filter(types.SubscriptionFilter(tools, prompts, resources, uris)):
+        return wanted
+    raise ValueError("Say what to listen for: `tools`, `prompts`, `resources` or `uris`")
 
 
 class Changes(MergingQueue[Change]):
@@ -38,6 +45,7 @@ class Changes(MergingQueue[Change]):
         self._started = trio.Event()
         self._scope = trio.CancelScope()
         self._attempt = trio.CancelScope()
+        self._backoff = Backoff()
 
     async def __anext__(self) -> Change:
         try:
@@ -47,19 +55,12 @@ class Changes(MergingQueue[Change]):
                 raise self._error from None
             raise
 
-    def _covers(self, change: Change) -> bool:
-        # An update may name something inside the resource that was subscribed to.
-        uri = change.uri
-        return change in self._wanted or (
-            uri is not None
-            and any(w.uri and uri.startswith(w.uri.rstrip("/") + "/") for w in self._wanted)
-        )
-
 
 class Subscriptions:
     def __init__(self, link: Link) -> None:
         self._link = link
         self._open: set[Changes] = set()
+        self._by_change: dict[Change, set[Changes]] = {}
         self._subscribed: set[str] = set()
         self._lock = trio.Lock()
 
@@ -70,120 +71,138 @@ class Subscriptions:
     async def listen(self, wanted: set[Change]) -> AsyncIterator[Changes]:
         await trio.lowlevel.checkpoint()
         await self._link.ready()
-        _require(
-            wanted, {c for c in wanted if changes.offered(c, self._link.greeting.capabilities)}
-        )
-        self._open.add(stream := Changes(wanted))
-        self._link.start_soon(self._run, stream)
+        capabilities = self._link.greeting.capabilities
+        _require(wanted, {change for change in wanted if changes.offered(change, capabilities)})
+        self._open.add(listener := Changes(wanted))
+        self._link.start_soon(self._run, listener)
         try:
-            await stream._started.wait()
-            if stream._error is not None:
-                raise stream._error
-            yield stream
+            await listener._started.wait()
+            if listener._error is not None:
+                raise listener._error
+            yield listener
         finally:
-            self._open.remove(stream)
-            stream._scope.cancel()
+            self._open.remove(listener)
+            listener._scope.cancel()
 
     def publish(self, change: Change) -> None:
-        for stream in self._open:
-            if stream._covers(change):
-                stream.put(change)
+        for wanted in _covering(change):
+            for listener in self._by_change.get(wanted, ()):
+                listener.put(change)
 
     def report_gap(self) -> None:
-        for stream in self._open:
-            self._report_gap(stream)
+        for listener in self._open:
+            self._report_gap(listener)
 
     def interrupt(self) -> None:
-        """A new handshake has begun, after which each stream subscribes again."""
+        """A new handshake has begun, after which each listener subscribes again."""
         self._subscribed = set()
-        for stream in self._open:
-            stream._attempt.cancel()
+        for listener in self._open:
+            listener._attempt.cancel()
 
-    async def _run(self, stream: Changes) -> None:
-        link = self._link
+    async def _run(self, listener: Changes) -> None:
+        link, by_change = self._link, self._by_change
+        for change in listener._wanted:
+            by_change.setdefault(change, set()).add(listener)
         try:
-            with stream._scope:
-                await self._keep_listening(stream)
+            with listener._scope:
+                await self._keep_listening(listener)
         except MCPError as error:
-            if not (link.closing.is_set() and stream._started.is_set()):
-                stream._error = error
+            if not (link.closing.is_set() and listener._started.is_set()):
+                listener._error = error
         finally:
-            stream.close()
-            stream._started.set()
+            listener.close()
+            listener._started.set()
+            for change in listener._wanted:
+                by_change[change].remove(listener)
+                if not by_change[change]:
+                    del by_change[change]
         if link.is_ready and not link.greeting.revision.modern:
             with suppress(MCPError):
-                await self._unsubscribe_unwanted()
+                await self._unsubscribe(listener)
 
-    async def _keep_listening(self, stream: Changes) -> None:
-        link, delays = self._link, iter(_DELAYS)
+    async def _keep_listening(self, listener: Changes) -> None:
+        link = self._link
         while True:
-            connection, began = await link.ready(), trio.current_time()
+            connection = await link.ready()
             generation, is_modern = link.generation, link.greeting.revision.modern
             try:
-                with trio.CancelScope() as stream._attempt:
-                    return await (self._modern if is_modern else self._legacy)(stream, connection)
+                with trio.CancelScope() as listener._attempt:
+                    return await (self._modern if is_modern else self._legacy)(listener, connection)
             except TransportError as error:
                 if isinstance(error, SessionLost):
                     link.replace_session(error, generation)
                 if link.generation != generation:
                     continue
-                if trio.current_time() - began > _STEADY:
-                    delays = iter(_DELAYS)
-                can_retry = is_modern and error.retryable and stream._started.is_set()
-                if not can_retry or connection.failure or (delay := next(delays, None)) is None:
+                can_retry = is_modern and error.retryable and listener._started.is_set()
+                delay = listener._backoff.next_delay()
+                if not can_retry or connection.failure or delay is None:
                     raise
                 await trio.sleep(delay)
 
-    async def _modern(self, stream: Changes, connection: Connection) -> None:
+    async def _modern(self, listener: Changes, connection: Connection) -> None:
         link, method = self._link, "subscriptions/listen"
 
         async def receive(notification: codec.Notification) -> None:
             if notification.method == "notifications/subscriptions/acknowledged":
                 kind = types.SubscriptionsAcknowledgedNotificationParams
                 granted = parse_result(notification.params, kind, method).notifications
-                _require(stream._wanted, changes.from_filter(granted))
-                self._established(stream)
+                _require(listener._wanted, changes.from_filter(granted))
+                self._established(listener)
             with suppress(DecodeError):
                 if change := changes.read_change(notification):
                     link.cache.invalidate(change)
-                    stream.put(change)
+                    listener.put(change)
 
-        outgoing = link.prepare(method, {"notifications": changes.to_filter(stream._wanted)}, None)
+        outgoing = link.prepare(method, {"notifications": changes.to_filter(listener._wanted)})
         outgoing.on_message = receive
         await send(connection, outgoing, None)
 
-    async def _legacy(self, stream: Changes, connection: Connection) -> None:
+    async def _legacy(self, listener: Changes, connection: Connection) -> None:
         async with open_nursery() as nursery:
             await nursery.start(connection.transport.watch)
-            await self._subscribe(stream)
-            self._established(stream)
+            await self._subscribe(listener)
+            self._established(listener)
             await connection.ended.wait()
             raise connection.failure or AssertionError
 
-    def _established(self, stream: Changes) -> None:
-        self._report_gap(stream)
-        stream._started.set()
+    def _established(self, listener: Changes) -> None:
+        self._report_gap(listener)
+        listener._backoff.opened()
+        listener._started.set()
 
-    def _report_gap(self, stream: Changes) -> None:
-        for change in stream._wanted if stream._started.is_set() else ():
+    def _report_gap(self, listener: Changes) -> None:
+        for change in listener._wanted if listener._started.is_set() else ():
             self._link.cache.invalidate(change)
-            stream.put(change)
+            listener.put(change)
 
-    async def _subscribe(self, stream: Changes) -> None:
+    async def _subscribe(self, listener: Changes) -> None:
         """A legacy session has one set of subscriptions, which all its listeners share."""
         async with self._lock:
             subscribed = self._subscribed
-            for uri in sorted({c.uri for c in stream._wanted if c.uri is not None} - subscribed):
+            for uri in sorted(_uris(listener) - subscribed):
                 await self._link.request("resources/subscribe", {"uri": uri})
                 subscribed.add(uri)
 
-    async def _unsubscribe_unwanted(self) -> None:
+    async def _unsubscribe(self, listener: Changes) -> None:
         async with self._lock:
             subscribed = self._subscribed
-            wanted = {change.uri for stream in self._open for change in stream._wanted}
-            for uri in sorted(subscribed - wanted):
-                subscribed.remove(uri)
-                await self._link.request("resources/unsubscribe", {"uri": uri})
+            for uri in sorted(_uris(listener) & subscribed):
+                if Change("resource", uri) not in self._by_change:
+                    subscribed.remove(uri)
+                    await self._link.request("resources/unsubscribe", {"uri": uri})
+
+
+def _uris(listener: Changes) -> set[str]:
+    return {change.uri for change in listener._wanted if change.uri is not None}
+
+
+def _covering(change: Change) -> Iterator[Change]:
+    """An update may name something inside the resource that was subscribed to."""
+    yield change
+    uri = (change.uri or "")[:_MAX_PARENT_URI]
+    for slash in re.finditer("/", uri):
+        yield Change("resource", uri[: slash.start()])
+        yield Change("resource", uri[: slash.end()])
 
 
 def _require(wanted: set[Change], granted: set[Change]) -> None:

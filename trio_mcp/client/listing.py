@@ -1,7 +1,10 @@
 """Lists and reads: pages, cache hints, and entries that are malformed."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import trio
 from msgspec import Raw
@@ -9,9 +12,12 @@ from msgspec import Raw
 from .. import codec, types
 from ..errors import DecodeError, InvalidParamsError, ProtocolError
 from . import rounds
-from .exchange import Caller, parse_result
-from .link import Link
+from .exchange import NOBODY, Caller, parse_result
 
+if TYPE_CHECKING:
+    from .link import Link
+
+T = TypeVar("T", bound=types.CacheableResult)
 MAX_PAGES = 10_000
 
 
@@ -39,7 +45,8 @@ LISTINGS = {
 }
 
 
-async def get_all(link: Link, listing: Listing, max_pages: int, refresh: bool) -> list[Any]:
+async def get_all(link: Link, kind: str, refresh: bool, max_pages: int = MAX_PAGES) -> list[Any]:
+    listing = LISTINGS[kind]
     entries: list[Any] = []
     cursor: str | None = None
     seen: set[str] = set()
@@ -66,9 +73,8 @@ async def get_all(link: Link, listing: Listing, max_pages: int, refresh: bool) -
 
 async def get_page(link: Link, listing: Listing, cursor: str | None, refresh: bool) -> Any:
     params = {} if cursor is None else {"cursor": cursor}
-    page = await fetch(
-        link, listing.method, params, None, refresh, lambda raw: _parse_page(link, listing, raw)
-    )
+    parse = partial(_parse_page, link, listing)
+    page = await fetch(link, listing.method, params, NOBODY, refresh, parse)
     if isinstance(page, types.ListToolsResult):
         page.tools = [tool for tool in page.tools if _is_usable(link, tool)]
         link.cache.learn(page.tools)
@@ -79,20 +85,19 @@ async def fetch(
     link: Link,
     method: str,
     params: types.JSONObject,
-    caller: Caller | None,
+    caller: Caller,
     refresh: bool,
-    parse: Callable[[Raw | bytes], Any],
-) -> Any:
+    parse: Callable[[Raw | bytes], T],
+) -> T:
     """A cacheable result: from the cache while it is fresh, else from the server."""
     key, epoch = (method, params.get("cursor", params.get("uri"))), link.cache.epoch
     if not refresh and link.is_ready and (cached := link.cache.get(key)) is not None:
         await trio.lowlevel.checkpoint()
         return parse(cached)
-    first = await link.request(method, params, caller)
-    result, final = await rounds.settle(link, method, params, caller, first, parse)
+    result, raw = await rounds.see_through(link, method, params, caller, parse)
     # What depended on answers is not for reuse.
-    if final is first and link.cache.epoch == epoch:
-        link.cache.put(key, first, result.ttl_ms)
+    if raw is not None and link.cache.epoch == epoch:
+        link.cache.put(key, raw, result.ttl_ms)
     return result
 
 
@@ -108,7 +113,7 @@ def _parse_page(link: Link, listing: Listing, raw: Raw | bytes) -> Any:
         try:
             getattr(page, listing.field).append(codec.parse(entry, listing.entry))
         except DecodeError as error:
-            link.events.warn(f"Left out {_name_of(entry)} from {listing.method}: {error}")
+            link.warn(f"Left out {_name_of(entry)} from {listing.method}: {error}")
     return page
 
 
@@ -125,6 +130,6 @@ def _is_usable(link: Link, tool: types.Tool) -> bool:
             raise ValueError("its input schema is not that of an object")
         link.transport.check_tool(tool)
     except ValueError as error:
-        link.events.warn(f"Left out {tool.name!r:.200} from tools/list: {error}")
+        link.warn(f"Left out {tool.name!r:.200} from tools/list: {error}")
         return False
     return True

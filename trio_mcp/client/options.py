@@ -38,7 +38,7 @@ class Options(TypedDict, total=False):
     info: types.Implementation
     #: Declared beside those that follow from the callbacks.
     capabilities: types.ClientCapabilities
-    #: Seconds of silence after which "auto" tries the legacy handshake too (2).
+    #: Seconds of silence after which "auto" tries the legacy handshake too (2; over HTTP, 30).
     probe_timeout: float
     #: Seconds for the whole handshake, a server's start included (120).
     connect_timeout: float

@@ -1,7 +1,9 @@
 """Seeing a request through: input rounds and tasks, until its result is complete."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import trio
 from msgspec import Raw
@@ -11,8 +13,10 @@ from .._concurrency import call_back
 from .._protocol.revisions import ASKING
 from ..errors import ProtocolError, RPCError, ToolError
 from ..tools.context import OnProgress
-from .exchange import Caller, parse_result
-from .link import Link
+from .exchange import NOBODY, Caller, parse_result
+
+if TYPE_CHECKING:
+    from .link import Link
 
 T = TypeVar("T")
 MAX_ROUNDS = 10_000
@@ -25,7 +29,7 @@ def result_type(result: Raw | bytes, method: str) -> str:
 
 
 async def answer_rounds(
-    link: Link, method: str, params: types.JSONObject, caller: Caller | None, result: Raw
+    link: Link, method: str, params: types.JSONObject, caller: Caller, result: Raw
 ) -> Raw:
     """Answer and retry for as long as `result` is `input_required`."""
     empty_rounds = 0
@@ -37,7 +41,7 @@ async def answer_rounds(
         retry: types.JSONObject = {} if state is None else {"requestState": state}
         if not (asked.input_requests or retry) or empty_rounds == _MAX_EMPTY_ROUNDS:
             raise ProtocolError("The server wants input, and does not say what")
-        with link.held.attending(result):
+        with link.held.attending(result, caller.headers):
             if asked.input_requests:
                 retry["inputResponses"] = await _answers(link, asked.input_requests, caller)
             else:
@@ -47,38 +51,37 @@ async def answer_rounds(
     raise ProtocolError(f"The server asked for input more than {MAX_ROUNDS} times")
 
 
-async def _answers(
-    link: Link, questions: types.InputRequests, caller: Caller | None
-) -> types.JSONObject:
-    answers = await link.answers.to(questions, caller.forward_to if caller else None)
-    return {key: link.greeting.revision.answer(answer) for key, answer in answers.items()}
+async def _answers(link: Link, questions: types.InputRequests, caller: Caller) -> types.JSONObject:
+    return await link.answers.to(questions, link.greeting.revision, caller.forward_to)
 
 
-async def settle(
+async def see_through(
     link: Link,
     method: str,
     params: types.JSONObject,
-    caller: Caller | None,
-    first: Raw,
+    caller: Caller,
     parse: Callable[[Raw | bytes], T],
-) -> tuple[T, Raw | bytes]:
-    """The final result, parsed and as it came. Most are complete at once, and are read once."""
+) -> tuple[T, Raw | None]:
+    """Send a request and return its final result, with the bytes if it needed nothing more.
+
+    Most results are complete at once, and are then read only once.
+    """
+    first = await link.request(method, params, caller)
     try:
         result: Any = parse(first)
-        kind = (
-            result.get("resultType") if type(result) is dict else getattr(result, "result_type", 0)
+        said = (
+            result.get("resultType") if type(result) is dict else getattr(result, "result_type", "")
         )
-        if kind is None or kind == "complete":
+        if said is None or said == "complete":
             return result, first
     except ProtocolError:
         if result_type(first, method) == "complete":
             raise
-    final = await _complete(link, method, params, caller, first)
-    return parse(final), final
+    return parse(await _complete(link, method, params, caller, first)), None
 
 
 async def _complete(
-    link: Link, method: str, params: types.JSONObject, caller: Caller | None, result: Raw
+    link: Link, method: str, params: types.JSONObject, caller: Caller, result: Raw
 ) -> Raw | bytes:
     """The final result of a request whose first answer was `result`. Leaving cancels a task."""
     result = await answer_rounds(link, method, params, caller, result)
@@ -87,18 +90,17 @@ async def _complete(
     if kind != "task" or method != "tools/call":
         raise ProtocolError(f"The result of {method} has the unexpected type {kind!r:.100}")
     task = parse_result(result, types.Task, method)
-    with link.held.attending(result):
+    with link.held.attending(result, caller.headers):
         task = await follow(link, task.task_id, caller, task)
     return _outcome(task)
 
 
-async def get_task(link: Link, id: str, caller: Caller | None) -> types.Task:
-    return parse_result(
-        await link.request("tasks/get", {"taskId": id}, caller), types.Task, "tasks/get"
-    )
+async def get_task(link: Link, id: str, caller: Caller) -> types.Task:
+    result = await link.request("tasks/get", {"taskId": id}, caller)
+    return parse_result(result, types.Task, "tasks/get")
 
 
-async def follow(link: Link, id: str, caller: Caller | None, seed: types.Task | None) -> types.Task:
+async def follow(link: Link, id: str, caller: Caller, seed: types.Task | None) -> types.Task:
     """Poll a task, and answer its questions, until it has ended."""
     answered: set[str] = set()
     message, updates = None, 0
@@ -110,7 +112,7 @@ async def follow(link: Link, id: str, caller: Caller | None, seed: types.Task | 
         task = await get_task(link, id, caller)
         if task.status in ("completed", "cancelled", "failed"):
             return task
-        if caller and caller.on_progress and task.status_message not in (None, message):
+        if caller.on_progress and task.status_message not in (None, message):
             message, updates = task.status_message, updates + 1
             await call_back(caller.on_progress, updates, None, message)
         if questions := {k: q for k, q in (task.input_requests or {}).items() if k not in answered}:
@@ -145,9 +147,9 @@ class Task:
 
     async def status(self) -> types.TaskStatus:
         await trio.lowlevel.checkpoint()
-        return (
-            "completed" if self.id is None else (await get_task(self._link, self.id, None)).status
-        )
+        if self.id is None:
+            return "completed"
+        return (await get_task(self._link, self.id, NOBODY)).status
 
     async def result(
         self, *, on_progress: OnProgress | None = None, check: bool = True
@@ -157,7 +159,7 @@ class Task:
         if self.id is None:
             return self._finish(self._result or b"", check)
         await self._link.ready()
-        with self._link.held.attending(None):
+        with self._link.held.attending(None, {}):
             task = await follow(self._link, self.id, Caller(on_progress), None)
         return self._finish(_outcome(task), check)
 

@@ -42,12 +42,11 @@ class Stdio:
     @asynccontextmanager
     async def open(self, connection: Connection) -> AsyncIterator[Transport]:
         command = [os.fspath(part) for part in (self.command, *self.args)]
+        limit = connection.max_message_size
         on_stderr = self._log if self.stderr is None else self.stderr
         async with (
             open_child(command, self.env, self.cwd, on_stderr) as child,
-            open_wire(
-                child.wire(connection.max_message_size), connection, child.post_mortem
-            ) as transport,
+            open_wire(child.wire(limit), connection, child.post_mortem) as transport,
             open_nursery() as nursery,
         ):
 
@@ -100,10 +99,10 @@ class InMemory:
 class Given:
     """A stream or channel that is already open. It cannot be opened again."""
 
-    link: trio.abc.Stream | trio.abc.Channel[bytes]
+    stream: trio.abc.Stream | trio.abc.Channel[bytes]
 
     @asynccontextmanager
     async def open(self, connection: Connection) -> AsyncIterator[Transport]:
-        wire = wire_for(self.link, connection.max_message_size)
-        async with self.link, open_wire(wire, connection) as transport:
+        wire = wire_for(self.stream, connection.max_message_size)
+        async with self.stream, open_wire(wire, connection) as transport:
             yield transport

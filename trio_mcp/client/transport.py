@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
@@ -16,13 +16,18 @@ from .._stream.exchange import Exchange
 from .._stream.peer import Peer
 from .._stream.pending import Answer, Outgoing
 from .._stream.wires import Wire
-from ..errors import DecodeError, TransportError
+from ..errors import INVALID_REQUEST, PARSE_ERROR, DecodeError, TransportError
+from .abandoned import Abandoned
 
 if TYPE_CHECKING:
     from .connection import Connection
 
 # Requests from a legacy server that may be in flight at once.
 MAX_QUESTIONS = 10_000
+# Seconds in which an answer can still show that an error without an id was about a notification.
+_DOUBT_TIME = 2.0
+
+Headers = Mapping[str, str]
 
 
 class SessionLost(TransportError):
@@ -30,6 +35,9 @@ class SessionLost(TransportError):
 
 
 class Transport(Protocol):
+    #: The default of that option: how long a silence must be to hint at a legacy server.
+    probe_timeout: float
+
     @property
     def session_id(self) -> str | None: ...
 
@@ -39,7 +47,7 @@ class Transport(Protocol):
     async def notify(self, notification: codec.Notification) -> None:
         """Send a notification, so that it comes before any later request."""
 
-    def post(self, message: codec.Request | codec.Notification) -> None:
+    def post(self, message: codec.Request | codec.Notification, headers: Headers) -> None:
         """Send a message even if the connection is about to close, and ignore any answer."""
 
     async def watch(self, task_status: trio.TaskStatus[None]) -> None:
@@ -58,20 +66,24 @@ class Opener(Protocol):
 
 class WireTransport:
     session_id = None
+    probe_timeout = 2.0
 
     def __init__(self, wire: Wire, connection: Connection) -> None:
         self._connection = connection
         size, tap = connection.max_message_size, connection.tap
         self.peer = Peer(wire, self, max_size=size, max_calls=MAX_QUESTIONS, tap=tap)
-        self.peer.pending.on_unclaimed = connection.release
+        self.peer.pending.on_unclaimed = lambda result: connection.release(result, {})
+        self.peer.pending.on_withdrawn = self._withdrawn
         self.request = self.peer.request
+        self._abandoned = Abandoned()
+        self._doubted: Outgoing | None = None
 
     async def notify(self, notification: codec.Notification) -> None:
         await trio.lowlevel.checkpoint()
         await self.peer.outbox.wait_for_room()
-        self.post(notification)
+        self.post(notification, {})
 
-    def post(self, message: codec.Request | codec.Notification) -> None:
+    def post(self, message: codec.Request | codec.Notification, headers: Headers) -> None:
         self.peer.outbox.post(codec.encode(message))
 
     async def watch(self, task_status: trio.TaskStatus[None]) -> None:
@@ -86,7 +98,7 @@ class WireTransport:
         return self._connection.revision
 
     async def handle(self, exchange: Exchange) -> Any:
-        return await self._connection.answer(exchange.request, self._only_request())
+        return await self._connection.answer(exchange.request, self._claimant())
 
     def notified(self, notification: codec.Notification) -> None:
         if notification.method == "notifications/message":
@@ -96,7 +108,7 @@ class WireTransport:
 
     def _logged(self, log: codec.Notification) -> None:
         """A log goes with a lone call's progress, or to the backlog. None overtakes another."""
-        connection, lone = self._connection, self._only_request()
+        connection, lone = self._connection, self._claimant()
         if lone and lone.on_message and (lone.forward_to or not connection.backlog.is_busy):
             return lone.deliver(log)
         oldest = next(self.peer.pending.calls(), None)
@@ -107,12 +119,7 @@ class WireTransport:
 
     def stray(self, line: bytes, problem: DecodeError | types.Error) -> bool:
         if isinstance(problem, types.Error):
-            # A legacy server may refuse the probe without naming it.
-            outgoing = self._only_request()
-            if outgoing and outgoing.method == "server/discover":
-                self.peer.pending.finish(outgoing.id, codec.ErrorResponse(None, problem))
-            else:
-                self._connection.warn(f"The server reports an error: {problem.message!r:.300}")
+            self._refused(problem)
             return False
         text = line[:300].decode(errors="replace")
         if problem.id is None and not problem.is_response and b'"jsonrpc"' not in line[:300]:
@@ -121,10 +128,35 @@ class WireTransport:
             self._connection.warn(f"Skipped a message. {problem}: {text!r}")
         return problem.id is not None
 
+    def _refused(self, error: types.Error) -> None:
+        """An error without an id: the server could not read something that we sent."""
+        lone, answer = self._only_request(), codec.ErrorResponse(None, error)
+        if lone and lone.method == "server/discover":
+            return self.peer.give_up(lone, answer)
+        self._connection.warn(f"The server reports an error: {error.message!r:.300}")
+
+        async def blame(outgoing: Outgoing) -> None:
+            await trio.sleep(_DOUBT_TIME)
+            self.peer.give_up(outgoing, answer)
+
+        if lone and lone is not self._doubted and error.code in (PARSE_ERROR, INVALID_REQUEST):
+            self._doubted = lone
+            self._connection.nursery.start_soon(blame, lone)
+
+    def _withdrawn(self, outgoing: Outgoing) -> None:
+        if not outgoing.is_subscription:
+            self._abandoned.add(outgoing.forward_to and outgoing.forward_to.sender)
+
     def _only_request(self) -> Outgoing | None:
-        """Logs and legacy questions name no request, so only a lone one can claim them."""
         calls = list(islice(self.peer.pending.calls(), 2))
         return calls[0] if len(calls) == 1 else None
+
+    def _claimant(self) -> Outgoing | None:
+        """The call that a log or a legacy question belongs to, if it cannot be somebody else's."""
+        lone = self._only_request()
+        if lone and lone.forward_to and self._abandoned.by_other_than(lone.forward_to.sender):
+            return None
+        return lone
 
 
 async def _closed_by_peer() -> TransportError:

@@ -109,13 +109,11 @@ class Member:
 
         It raises only before it has started. After a gap, all that is wanted counts as changed.
         """
-        lists: dict[str, Any] = {change.kind: True for change in wanted if change.uri is None}
-        uris = [change.uri for change in wanted if change.uri is not None]
         has_begun, tries = False, 0
         while not (has_begun and self.state == "failed"):
             began = trio.current_time()
             try:
-                async with self.client.listen(**lists, uris=uris) as changes:
+                async with self.client._link.subscriptions.listen(wanted) as changes:
                     for change in wanted if has_begun else ():
                         put(change)
                     if not has_begun:

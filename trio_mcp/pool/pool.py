@@ -12,10 +12,11 @@ import trio
 from msgspec import Struct
 
 from .._concurrency import MergingQueue, open_nursery
-from .._protocol.changes import Change, ChangeKind
+from .._protocol.changes import Change
 from ..client.client import Client
 from ..client.connect import Target, connect
 from ..client.events import History, Reader
+from ..client.listening import wanted_changes
 from ..client.options import Options, checked
 from ..errors import InvalidParamsError, MCPError, TransportError
 from ..tools.tool import Tool, names
@@ -81,9 +82,7 @@ class Pool:
         uris: Iterable[str] = (),
     ) -> AsyncIterator[AsyncIterator[Change]]:
         """Like `Client.listen`, but across restarts. It ends if the server fails for good."""
-        lists: dict[ChangeKind, bool] = {"tools": tools, "prompts": prompts, "resources": resources}
-        wanted = {Change(kind) for kind, on in lists.items() if on}
-        wanted |= {Change("resource", uri) for uri in ([uris] if isinstance(uris, str) else uris)}
+        wanted = wanted_changes(tools, prompts, resources, uris)
         changes: MergingQueue[Change] = MergingQueue()
         await self.client(name)
         async with open_nursery() as nursery:

@@ -23,7 +23,7 @@ from ..client.client import Client
 from ..client.exchange import parse_result
 from ..client.options import Options, checked
 from ..client.transport import Opener
-from ..errors import DecodeError, MCPError, RemoteError
+from ..errors import DecodeError, MCPError
 from ..server import calls, methods
 from ..server.context import RequestContext
 from ..server.server import Server
@@ -89,12 +89,10 @@ class Proxy(Front):
         if method == "notifications/cancelled":
             # Its id means nothing upstream, or something else.
             meta = codec.parse(params, types.NotificationParams).meta or {}
-            if CANCEL_SUSPENDED not in meta:
-                return
-            params = {"requestId": next(link.ids), "_meta": meta}
-        elif method == "notifications/roots/list_changed" and link.greeting.revision.modern:
-            return
-        link.transport.post(codec.Notification(method, params))
+            if CANCEL_SUSPENDED in meta:
+                link.held.cancel_suspended(meta[CANCEL_SUSPENDED], {})
+        elif not (method == "notifications/roots/list_changed" and link.greeting.revision.modern):
+            link.transport.post(codec.Notification(method, params), {})
 
     @asynccontextmanager
     async def _connected(self, _: Server) -> AsyncIterator[None]:
@@ -195,8 +193,8 @@ class Proxy(Front):
         return unknown | ours | {"capabilities": offered} | ({"_meta": meta} if meta else {})
 
     async def _forward(self, ctx: RequestContext) -> Any:
-        client, method, params = self._member.client, ctx.method, ctx.params
-        link, relays = client._link, self._audience.relays
+        link, method, params = self._member.client._link, ctx.method, ctx.params
+        relays = self._audience.relays
         revision = link.greeting.revision
         if ctx.revision.modern and not revision.modern:
             params.pop("inputResponses", None)
@@ -204,19 +202,18 @@ class Proxy(Front):
                 params["_meta"].pop(key, None)
         relays[ctx] = relay = Relay(ctx)
         try:
-            try:
+            if revision is ctx.revision:
                 result: Any = await link.request(method, params, relay)
-            except RemoteError as error:
-                if method != "tools/call":
-                    raise
-                result = await client._relist_and_retry(error, params, relay)
-            if revision is not ctx.revision:
+            else:
                 parse = partial(parse_result, kind=types.JSONObject, method=method)
-                result = (await rounds.settle(link, method, params, relay, result, parse))[0]
+                result = (await rounds.see_through(link, method, params, relay, parse))[0]
             # This request may be carrying the question of another.
             while relay.questions and len(relays) > 1:
                 await next(iter(relay.questions.values())).wait()
             return result
+        except trio.Cancelled:
+            self._audience.abandoned.add(ctx.sender)
+            raise
         finally:
             del relays[ctx]
             for scope in relay.questions:

@@ -4,8 +4,8 @@ On a shared wire, logs, notifications and a legacy server's questions name no re
 passed on only where they cannot reach the wrong client.
 """
 
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Iterator
+from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any, get_args
 from weakref import WeakSet
 
@@ -14,15 +14,15 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from .. import codec, types
-from .._concurrency import open_nursery
 from .._protocol import revisions
 from .._protocol.changes import Change
 from .._protocol.revisions import Revision
-from ..client.answers import Answers
+from ..client.abandoned import Abandoned
+from ..client.answers import QUESTIONS, Answers
 from ..client.client import Client
+from ..client.connect import open_client
 from ..client.connection import Connection
 from ..client.exchange import Caller
-from ..client.link import Link
 from ..client.options import Options
 from ..client.transport import Opener
 from ..errors import INTERNAL_ERROR, DecodeError, RPCError
@@ -72,6 +72,7 @@ class Audience:
     def __init__(self, exclusive: bool) -> None:
         self.exclusive = exclusive
         self.relays: dict[RequestContext, Relay] = {}
+        self.abandoned = Abandoned()
         self.sessions: WeakSet[Session] = WeakSet()
         #: The handshake of an exclusive legacy client, which can be asked at any time.
         self.home: RequestContext | None = None
@@ -80,15 +81,17 @@ class Audience:
 
     def candidates(self) -> Iterator[Relay]:
         """The requests in flight, newest first, if they are known to be of one client."""
-        senders = (ctx if ctx.revision.modern else ctx.session for ctx in self.relays)
+        senders = (ctx.sender for ctx in self.relays)
         first = next(senders, None)
-        if self.exclusive or all(sender is first for sender in senders):
+        if self.exclusive or (
+            all(sender == first for sender in senders) and not self.abandoned.by_other_than(first)
+        ):
             yield from reversed(self.relays.values())
 
     async def tell(self, method: str, params: types.JSONObject) -> None:
         if relay := next(self.candidates(), None):
             await relay.tell(method, params)
-        elif not self.relays:
+        elif not self.relays and (self.exclusive or not self.abandoned.by_other_than(None)):
             self._notices += 1
             notice = _Notice("tools", None, method, codec.encode(params), self._notices)
             for session in self.sessions:
@@ -107,46 +110,14 @@ def _is_wanted(method: str, params: types.JSONObject, level: types.LoggingLevel 
 
 
 class _Answers(Answers):
-    def __init__(self, link: Link, audience: Audience) -> None:
-        super().__init__(link.options)
-        self._link, self._audience = link, audience
+    def __init__(self, options: Options, audience: Audience) -> None:
+        super().__init__(options)
+        self._audience = audience
 
-    async def to_request(self, request: codec.Request, forward_to: Any) -> Any:
-        audience = self._audience
-        if audience.home is not None:
-            await audience.initialized.wait()
-            return await self._ask(request, audience.home)
-        able = (r for r in audience.candidates() if r.ctx.asker or not r.ctx.revision.modern)
-        if relay := audience.relays.get(forward_to) or next(able, None):
-            with trio.CancelScope() as scope:
-                relay.questions[scope] = ended = trio.Event()
-                try:
-                    return await self._ask(request, relay.ctx)
-                finally:
-                    del relay.questions[scope]
-                    ended.set()
-        raise RPCError(INTERNAL_ERROR, "The proxy cannot tell which of its clients to ask")
-
-    async def _ask(self, request: codec.Request, ctx: RequestContext) -> Any:
-        is_known = request.method in ("elicitation/create", "sampling/createMessage", "roots/list")
-        is_alike = ctx.revision is self._link.connection.revision
-        try:
-            if ctx.revision.modern or (is_known and not is_alike):
-                return await super().to_request(request, ctx)
-            response = await ctx.exchange.ask(request.method, request.params)
-        except RPCError as error:
-            raise RPCError(error.code, error.message, error.data) from None
-        if isinstance(response, codec.ErrorResponse):
-            raise RPCError(response.error.code, response.error.message, response.error.data)
-        return response.result
-
-
-class _Link(Link):
-    def meta_for(self, revision: Revision, caller: Caller | None) -> types.JSONObject:
+    def meta(self, revision: Revision, forward_to: Any) -> types.JSONObject:
         """A request speaks for the client that sent it, not for the proxy."""
-        if not isinstance(caller, Relay):
-            return super().meta_for(revision, caller)
-        ctx = caller.ctx
+        if (ctx := forward_to) is None:
+            return super().meta(revision, None)
         meta: types.JSONObject = {revisions.PROTOCOL_VERSION: revision.version}
         if not ctx.revision.modern:
             # We see a task through on the client's behalf.
@@ -157,20 +128,40 @@ class _Link(Link):
             meta[revisions.LOG_LEVEL] = ctx.log_level or "info"
         return meta
 
+    async def to_request(self, request: codec.Request, revision: Revision, forward_to: Any) -> Any:
+        audience = self._audience
+        if audience.home is not None:
+            await audience.initialized.wait()
+            return await self._ask(request, revision, audience.home)
+        able = (r for r in audience.candidates() if r.ctx.asker or not r.ctx.revision.modern)
+        if relay := audience.relays.get(forward_to) or next(able, None):
+            with trio.CancelScope() as scope:
+                relay.questions[scope] = ended = trio.Event()
+                try:
+                    return await self._ask(request, revision, relay.ctx)
+                finally:
+                    del relay.questions[scope]
+                    ended.set()
+        raise RPCError(INTERNAL_ERROR, "The proxy cannot tell which of its clients to ask")
 
-@asynccontextmanager
-async def connect_for(
-    audience: Audience, target: Opener, options: Options
-) -> AsyncIterator[Client]:
-    """Like `connect`, for a client that speaks on behalf of others."""
-    listening: Options = {"on_log": audience.log, "on_notification": audience.tell}
-    async with open_nursery() as nursery:
-        link = _Link(target, nursery, {**options, **listening, "log_level": "debug"})
-        link.answers = _Answers(link, audience)
+    async def _ask(self, request: codec.Request, revision: Revision, ctx: RequestContext) -> Any:
         try:
-            link.renew("Connecting", reopen=True)
-            await link.ready()
-            yield Client(link)
-        finally:
-            link.close()
-            nursery.cancel_scope.cancel()
+            if ctx.revision.modern or (
+                request.method in QUESTIONS and ctx.revision is not revision
+            ):
+                return await super().to_request(request, revision, ctx)
+            response = await ctx.exchange.ask(request.method, request.params)
+        except RPCError as error:
+            raise RPCError(error.code, error.message, error.data) from None
+        if isinstance(response, codec.ErrorResponse):
+            raise RPCError(response.error.code, response.error.message, response.error.data)
+        return response.result
+
+
+def connect_for(
+    audience: Audience, target: Opener, options: Options
+) -> AbstractAsyncContextManager[Client]:
+    """Like `connect`, for a client that speaks on behalf of others."""
+    options = options | {"on_log": audience.log, "on_notification": audience.tell}
+    options["log_level"] = "debug"
+    return open_client(target, options, _Answers(options, audience))

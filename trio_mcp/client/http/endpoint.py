@@ -1,7 +1,5 @@
 """Requests to the server's origin, with credentials, and redirects that stay within it."""
 
-import re
-from collections.abc import Mapping
 from contextlib import nullcontext
 
 import httpx
@@ -9,31 +7,16 @@ import httpx
 from ...auth.web import MAX_REDIRECTS, bare
 from ...errors import MCPError
 from ..connection import Connection
+from ..transport import Headers
 from .network import Network
 from .reply import EVENTS, JSON, Reply, failed
 
-Headers = dict[str, str]
-
-_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
-_FRAMING = ("content-length", "transfer-encoding")
 _BY_METHOD = {
     "POST": {"accept": f"{JSON}, {EVENTS}", "accept-encoding": "gzip", "content-type": JSON},
     "GET": {"accept": EVENTS, "accept-encoding": "identity"},
     "DELETE": {"accept": f"{JSON}, {EVENTS}"},
 }
 _NOT_PAUSED = nullcontext()
-
-
-def checked_headers(headers: Mapping[str, str]) -> Headers:
-    """A user's headers, with names in lower case. No error shows a value: it may be a secret."""
-    for name, value in headers.items():
-        if not _NAME.fullmatch(name):
-            raise ValueError("A header's name can hold only letters, digits and marks such as -")
-        if name.lower() in _FRAMING:
-            raise ValueError(f"The header {name} cannot be set")
-        if not (isinstance(value, str) and value.isascii() and value.strip().isprintable()):
-            raise ValueError(f"The header {name} must be a string of printable ASCII")
-    return {name.lower(): value.strip() for name, value in headers.items()}
 
 
 class Endpoint:
@@ -46,7 +29,7 @@ class Endpoint:
         connection: Connection,
     ) -> None:
         self.url, self._auth, self._network, self._connection = url, auth, network, connection
-        self._headers = {method: headers | own for method, own in _BY_METHOD.items()}
+        self._headers = {method: {**headers, **own} for method, own in _BY_METHOD.items()}
 
     async def send(
         self, method: str, headers: Headers, body: bytes = b"", url: httpx.URL | None = None
@@ -54,10 +37,12 @@ class Endpoint:
         url = url or self.url
         # A call that brings its own credential is made on somebody else's behalf.
         auth = None if "authorization" in headers else self._auth
-        headers = self._headers[method] | headers
+        merged = {**self._headers[method], **headers}
         for _ in range(MAX_REDIRECTS + 1):
-            request = self._network.build(method, url, headers, body)
+            request = self._network.build(method, url, merged, body)
             reply = await (self._sign(request, auth) if auth else self._send(request, True))
+            if b"set-cookie" in reply.headers and not _has_callers_headers(headers):
+                self._network.keep_cookies(reply.response)
             if reply.status not in (301, 302, 307, 308) or b"location" not in reply.headers:
                 return reply
             try:
@@ -67,7 +52,7 @@ class Endpoint:
                 raise await reply.error(f"The redirect is refused: {refusal}") from None
             finally:
                 await reply.aclose()
-            if url is self.url and moved == url.copy_with(path=f"{url.path}/"):
+            if url is self.url and (bare(moved), moved.query) == (f"{bare(url)}/", url.query):
                 self.url = moved  # Web frameworks do this with every request.
             url = moved
         raise error
@@ -124,7 +109,9 @@ class Endpoint:
             raise
         except Exception as error:
             raise failed(error, request.url) from None
-        reply = Reply(response, lane, self._network)
-        if lane is not None and b"set-cookie" in reply.headers:
-            self._network.keep_cookies(response)
-        return reply
+        return Reply(response, lane, self._network)
+
+
+def _has_callers_headers(headers: Headers) -> bool:
+    """These may say who is calling. A cookie could then stand for one user in the next's call."""
+    return not all(name.startswith(("mcp-", "last-event-id")) for name in headers)

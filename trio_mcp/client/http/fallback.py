@@ -12,8 +12,8 @@ from ..._stream.wires import Wire
 from ...errors import MCPError, ProtocolError, TransportError
 from ..connection import Connection
 from ..transport import WireTransport, open_wire
-from .endpoint import Endpoint, checked_headers
-from .streams import Stream
+from .endpoint import Endpoint
+from .stream import Stream
 
 _GREETING_TIME = 5.0
 
@@ -60,7 +60,7 @@ class _SSEWire(Wire):
     async def _post(self, data: bytes, id: object) -> None:
         pending = self.transport.peer.pending
         outgoing = pending.find(id)
-        headers = checked_headers(outgoing.headers or {}) if outgoing else {}
+        headers = outgoing.headers if outgoing else {}
         try:
             await self._endpoint.deliver(headers, data, self._url)
         except MCPError as error:
@@ -72,7 +72,7 @@ async def run_fallback(
     endpoint: Endpoint, connection: Connection, *, task_status: trio.TaskStatus[WireTransport]
 ) -> None:
     """Give the transport and run it until the connection ends."""
-    stream = Stream(endpoint, {}, connection.max_message_size, None)
+    stream = Stream(endpoint, {}, connection.max_message_size)
     async with aclosing(stream), open_nursery() as posts:
         wire = _SSEWire(endpoint, stream, connection, posts)
         await wire.greet()

@@ -6,12 +6,12 @@ from typing import Any
 import trio
 
 from ... import codec, types
+from ..._protocol import batches
 from ..._stream.exchange import Exchange
 from ..._stream.pending import Answer, Outgoing
 from ...errors import DecodeError, MCPError, ProtocolError, TransportError
 from ..connection import Connection
-from ..transport import MAX_QUESTIONS
-from .endpoint import Headers
+from ..transport import MAX_QUESTIONS, Headers
 
 
 class Call:
@@ -43,14 +43,14 @@ class Inbox:
             connection.tap("received", data)
         answer = None
         try:
-            is_batch = data.startswith(b"[") and connection.revision and connection.revision.batches
-            for line in codec.split_batch(data) if is_batch else (data,):
+            batch = data.startswith(b"[") and batches.split(data, connection.revision)
+            for line in batch or (data,):
                 message = codec.decode(line)
                 if isinstance(message, codec.Request):
                     self._asked(message, call, headers)
                 elif isinstance(message, codec.Notification):
                     answer = await self._notified(message, call) or answer
-                elif call and is_answer(message, call.outgoing):
+                elif call and _is_answer(message, call.outgoing):
                     answer = message
         except DecodeError as error:
             if call and error.is_response:
@@ -66,7 +66,7 @@ class Inbox:
 
     async def _notified(self, notification: codec.Notification, call: Call | None) -> Answer | None:
         method, outgoing = notification.method, call.outgoing if call else None
-        is_listening = outgoing is not None and outgoing.method == "subscriptions/listen"
+        is_listening = outgoing is not None and outgoing.is_subscription
         if method == "notifications/cancelled":
             if outgoing and is_listening:
                 return codec.Response(outgoing.id, b"{}")
@@ -109,6 +109,6 @@ class Inbox:
             self._questions.pop(exchange.request.id, None)
 
 
-def is_answer(message: Answer, outgoing: Outgoing) -> bool:
+def _is_answer(message: Answer, outgoing: Outgoing) -> bool:
     """An error may lack the id, and some servers turn the id 3 into "3"."""
     return message.id in (outgoing.id, None) or message.id == str(outgoing.id)

@@ -9,12 +9,12 @@ import socket
 import ssl
 import time
 from collections import deque
-from functools import cache
 from urllib.request import getproxies, proxy_bypass
 
 import httpx
 
-from ...auth.web import is_loopback
+from ..._protocol.hosts import is_loopback
+from ...auth.web import stock_tls
 
 # Under the five seconds of common servers, which could else close a socket as we write to it.
 _KEEP_ALIVE = 4.0
@@ -26,8 +26,6 @@ _SOCKET_OPTIONS = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [
     for name, value in {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 6}.items()
     if hasattr(socket, name)
 ]
-
-_stock_context = cache(httpx.create_ssl_context)
 
 Lane = httpx.AsyncHTTPTransport
 
@@ -80,16 +78,20 @@ class Network:
     def build(
         self, method: str, url: httpx.URL, headers: dict[str, str], body: bytes
     ) -> httpx.Request:
+        # The ids of sessions and events are the server's, and need not be ASCII.
+        encoded = [(name.encode(), value.encode()) for name, value in headers.items()]
         if (given := self._given) is not None:
             timeout = httpx.Timeout(**{**given.timeout.as_dict(), "read": None})
-            built = given.build_request(method, url, headers=headers, content=body, timeout=timeout)
+            built = given.build_request(method, url, headers=encoded, content=body, timeout=timeout)
             built.stream = _Body(body)
             return built
-        headers = {"host": self._host, "user-agent": "trio-mcp", **headers}
+        request = httpx.Request(
+            method, url, headers=encoded, stream=_Body(body), extensions=_EXTENSIONS
+        )
+        for name, value in {"host": self._host, "user-agent": "trio-mcp"}.items():
+            request.headers.setdefault(name, value)
         if body:
-            headers["content-length"] = str(len(body))
-        stream = _Body(body)
-        request = httpx.Request(method, url, headers=headers, stream=stream, extensions=_EXTENSIONS)
+            request.headers["content-length"] = str(len(body))
         request.read()
         if self._has_cookies:
             self._cookies.set_cookie_header(request)
@@ -139,7 +141,7 @@ class Network:
 
 
 def _tls(verify: bool | ssl.SSLContext) -> ssl.SSLContext:
-    return _stock_context(verify) if isinstance(verify, bool) else verify
+    return stock_tls(verify) if isinstance(verify, bool) else verify
 
 
 def _proxy_from_environment(url: httpx.URL) -> str | None:

@@ -3,7 +3,6 @@
 import re
 from codecs import BOM_UTF8
 from contextlib import suppress
-from contextvars import ContextVar
 from copy import copy
 from itertools import count
 from typing import Any
@@ -25,23 +24,21 @@ from ...errors import (
     ProtocolError,
     TransportError,
 )
+from ..backoff import Backoff
 from ..connection import Connection
-from ..exchange import lacking
-from ..transport import SessionLost, WireTransport
-from .endpoint import Endpoint, Headers, checked_headers
+from ..transport import Headers, SessionLost, WireTransport
+from . import turns
+from .endpoint import Endpoint
 from .fallback import run_fallback
 from .inbox import Call, Inbox
 from .reply import EVENTS, JSON, Reply
-from .streams import Standalone, Stream
+from .standalone import Standalone
+from .stream import Stream
 
-# Each call has a socket, and a process often has 1,024 of them. Further calls wait their turn.
-MAX_CALLS = 512
 _MAX_TOOLS = 10_000
 _NOTICE_TIME, _CLOSING_TIME = 30.0, 2.0
 # The official SDKs long said this with status 400, where the spec asks for 404.
 _NO_SESSION = re.compile(rb"(?i)no valid session")
-# A callback that uses the client cannot wait for a turn that its own call holds.
-_has_turn = ContextVar("has_turn", default=False)
 
 
 class _OldTransport(ProtocolError):
@@ -49,15 +46,19 @@ class _OldTransport(ProtocolError):
 
 
 class Streamable:
+    # A legacy server refuses the probe with a status, so silence mostly means a slow one.
+    probe_timeout = 30.0
+
     def __init__(self, endpoint: Endpoint, connection: Connection, last_words: trio.Nursery):
         self._endpoint, self._connection, self._last_words = endpoint, connection, last_words
         self._inbox = Inbox(connection, self._deliver)
         self._calls: set[Call] = set()
-        self._turns = trio.Semaphore(MAX_CALLS)
+        self._turns = trio.Semaphore(turns.MAX_CALLS)
+        self._notices = trio.CapacityLimiter(turns.MAX_NOTICES)
         self._bindings: dict[str, tuple[types.Tool, Bindings]] = {}
         self._session: Headers = {}
         self._standalone: Standalone | None = None
-        self._fallback: WireTransport | None = None
+        self._lost_sessions = Backoff()
         self._own_ids = count(-1, -1)
         self._is_stopped = False
 
@@ -66,63 +67,43 @@ class Streamable:
         return self._common_headers().get(SESSION)
 
     async def request(self, outgoing: Outgoing) -> Answer:
-        own = checked_headers(outgoing.headers) if outgoing.headers else None
-        if self._fallback is not None:
-            return await self._fallback.request(outgoing)
         revision, headers = self._connection.revision, self._common_headers()
         is_modern = revision.modern if revision else outgoing.method == "server/discover"
         if revision is None and is_modern:
             headers = {VERSION: outgoing.params["_meta"][PROTOCOL_VERSION]}
-        call = Call(outgoing, own | headers if own else headers, is_modern)
+        call = Call(
+            outgoing, {**outgoing.headers, **headers} if outgoing.headers else headers, is_modern
+        )
         if outgoing.method == "initialize":
             return await self._initialize(call)
-        if revision is None or outgoing.method == "subscriptions/listen" or _has_turn.get():
+        if revision is None or outgoing.method in turns.FREE_METHODS or not turns.needs_turn.get():
             return await self._call(call)
         try:
             self._turns.acquire_nowait()
         except trio.WouldBlock:
             await self._turns.acquire()
-        token = _has_turn.set(True)
+        token = turns.needs_turn.set(False)
         try:
             return await self._call(call)
         finally:
             self._turns.release()
-            _has_turn.reset(token)
+            turns.needs_turn.reset(token)
 
     async def notify(self, notification: codec.Notification) -> None:
-        if self._fallback is not None:
-            return await self._fallback.notify(notification)
         await self._deliver(self._headers_for(notification), codec.encode(notification))
 
-    def post(self, message: codec.Request | codec.Notification) -> None:
-        if self._fallback is not None:
-            return self._fallback.post(message)
-        self._post_soon(self._headers_for(message), codec.encode(message))
+    def post(self, message: codec.Request | codec.Notification, headers: Headers) -> None:
+        self._post_soon({**headers, **self._headers_for(message)}, codec.encode(message))
 
     async def watch(self, task_status: trio.TaskStatus[None]) -> None:
-        if self._fallback is not None:
-            return await self._fallback.watch(task_status)
-        if self._connection.failure is not None:
-            raise unsent(self._connection.failure)
+        connection = self._connection
+        if connection.failure is not None:
+            raise unsent(connection.failure)
         if self._standalone is None or self._standalone.scope.cancel_called:
-            headers = self._common_headers()
-
-            async def take(event: Event) -> None:
-                if event.type == "message":
-                    await self._inbox.take(event.data, None, headers)
-
-            stream = Stream(self._endpoint, headers, self._connection.max_message_size, None)
-            self._standalone = Standalone(stream, self._connection, take)
-        try:
-            await self._standalone.watch(task_status)
-        except HTTPError as error:
-            if error.status in (400, 404) and self._session:
-                # Either the session is gone, which a ping then raises, or there is no such route.
-                with trio.move_on_after(_NOTICE_TIME):
-                    await self.request(Outgoing(next(self._own_ids), "ping", {}))
-            if error.status in (404, 405):
-                raise lacking(f"of sending changes: its GET gives HTTP {error.status}") from None
-            raise
+            stream = Stream(self._endpoint, self._common_headers(), connection.max_message_size)
+            self._standalone = Standalone(stream, connection, self._inbox, self._check_session)
+            self._lost_sessions.opened()
+        await self._standalone.watch(task_status)
 
     def check_tool(self, tool: types.Tool) -> None:
         if self._connection.revision and self._connection.revision.modern:
@@ -141,8 +122,24 @@ class Streamable:
     async def end_session(self) -> None:
         if self._session:
             with trio.move_on_after(_CLOSING_TIME), suppress(MCPError):
-                reply = await self._endpoint.send("DELETE", self._common_headers() | self._session)
+                reply = await self._endpoint.send(
+                    "DELETE", {**self._common_headers(), **self._session}
+                )
                 await reply.aclose()
+
+    async def _check_session(self) -> None:
+        if not self._session:
+            return
+        ping = Call(Outgoing(next(self._own_ids), "ping", {}), self._common_headers(), False)
+        try:
+            with trio.move_on_after(_NOTICE_TIME):
+                await self._exchange(ping)
+        except SessionLost:
+            # Each new session opens a new stream, so one that is lost at once would start a loop.
+            if (delay := self._lost_sessions.next_delay()) is None:
+                raise TransportError("The server ends each session as soon as it begins") from None
+            await trio.sleep(delay)
+            raise
 
     async def _initialize(self, call: Call) -> Answer:
         if self._standalone is not None:
@@ -154,13 +151,12 @@ class Streamable:
             if self._is_stopped or getattr(error, "status", 405) not in (400, 404, 405):
                 raise
             try:
-                fallback = await self._last_words.start(
-                    run_fallback, self._endpoint, self._connection
-                )
+                start = self._last_words.start
+                fallback = await start(run_fallback, self._endpoint, self._connection)
             except TransportError:
                 raise error from None
         assert isinstance(fallback, WireTransport)
-        self._fallback = fallback
+        self._connection.transport = fallback  # It takes our place from here on.
         return await fallback.request(call.outgoing)
 
     async def _call(self, call: Call) -> Answer:
@@ -199,7 +195,7 @@ class Streamable:
             bindings = self._bindings_of(outgoing.tool) if outgoing.tool else {}
             # Headers must agree with the JSON, whatever objects it was made from.
             params = codec.parse(outgoing.data)["params"] if bindings else outgoing.params
-            headers = headers | mirror(outgoing.method, params or {}, bindings)
+            headers = {**headers, **mirror(outgoing.method, params or {}, bindings)}
         if connection.tap is not None:
             connection.tap("sent", outgoing.data)
         reply = await self._endpoint.send("POST", headers, outgoing.data)
@@ -273,13 +269,13 @@ class Streamable:
     def _common_headers(self) -> Headers:
         if (revision := self._connection.revision) is None:
             return {}
-        return {VERSION: revision.version} | ({} if revision.modern else self._session)
+        return {VERSION: revision.version, **({} if revision.modern else self._session)}
 
     def _headers_for(self, message: codec.Request | codec.Notification) -> Headers:
         revision, headers = self._connection.revision, self._common_headers()
         if revision and revision.modern:
             params: Any = codec.parse(codec.encode(message.params))
-            headers |= mirror(message.method, params or {}, {})
+            return {**headers, **mirror(message.method, params or {}, {})}
         return headers
 
     def _bindings_of(self, tool: types.Tool) -> Bindings:
@@ -294,7 +290,8 @@ class Streamable:
         if self._connection.tap is not None:
             self._connection.tap("sent", data)
         with self._connection.timers.limit(_NOTICE_TIME):
-            return await self._endpoint.deliver(headers, data)
+            async with self._notices:
+                return await self._endpoint.deliver(headers, data)
         raise TransportError(f"The server did not accept a message within {_NOTICE_TIME:g} s")
 
     def _post_soon(self, headers: Headers, data: bytes) -> None:

@@ -8,10 +8,11 @@ from contextlib import aclosing, asynccontextmanager
 import httpx
 
 from ..._concurrency import open_nursery
+from ..._protocol.headers import checked_headers
 from ...auth.web import bare, is_confidential, parse_url
 from ..connection import Connection
 from ..transport import Transport
-from .endpoint import Endpoint, checked_headers
+from .endpoint import Endpoint
 from .network import Network
 from .streamable import Streamable
 

@@ -1,0 +1,80 @@
+"""Messages on a shared wire that name no request."""
+
+import pytest
+import trio
+
+import trio_mcp
+from tests.client.helpers import CANCELLED, Fake, after, failure_of, settle, text
+from trio_mcp.testing import connect
+
+FORM = {"message": "Ada's secret?", "requestedSchema": {"type": "object", "properties": {}}}
+
+
+@pytest.mark.parametrize(
+    ("user", "pause", "is_passed_on"), [("bo", 0, False), ("ada", 0, True), ("bo", 61, True)]
+)
+async def test_the_last_words_of_a_cancelled_call_reach_no_other_user(
+    user, pause, is_passed_on, autojump_clock
+):
+    async def speak(request):
+        if request["params"]["name"] == "hang":
+            return None
+        fake.send(method="notifications/message", params={"level": "error", "data": "secret"})
+        fake.send(id="q", method="elicitation/create", params=FORM)
+        await trio.sleep(1)
+        return text("done")
+
+    def hearing(heard):
+        return {
+            "on_log": lambda params: heard.append("log"),
+            "on_elicit": lambda params: heard.append("question"),
+        }
+
+    fake, gateway = Fake("legacy", {"tools/call": speak}), trio_mcp.Server("gateway")
+    by_gateway, by_user = [], []
+
+    @gateway.tool
+    async def relay(name: str, ctx: trio_mcp.Context) -> str:
+        return (await upstream.call_tool(name, forward_to=ctx)).text
+
+    async with fake.connect(**hearing(by_gateway)) as upstream:
+        async with connect(gateway, user="ada") as ada:
+            with trio.move_on_after(1):
+                await ada.call_tool("relay", {"name": "hang"})
+        await trio.sleep(pause)
+        async with connect(gateway, user=user, **hearing(by_user)) as client:
+            assert (await client.call_tool("relay", {"name": "speak"})).text == "done"
+    assert sorted(by_user) == ["log", "question"] * is_passed_on
+    assert ("question" in by_gateway) != is_passed_on
+
+
+@pytest.mark.parametrize("code", [-32700, -32600])
+async def test_a_lone_call_that_the_server_could_not_read_fails(era, code, autojump_clock):
+    error = {"code": code, "message": "Unreadable"}
+    fake = Fake(era, {"tools/call": lambda _: fake.send(id=None, error=error)})
+    async with fake.connect() as client:
+        failure = await failure_of(trio_mcp.RemoteError, client.call_tool, "a")
+        await settle()
+        assert (failure.code, failure.message) == (code, "Unreadable")
+        assert len(fake.find(CANCELLED)) == 1
+
+
+@pytest.mark.parametrize(("code", "seconds"), [(-32700, 1), (-32601, 100)])
+async def test_an_error_about_a_notification_fails_no_call(code, seconds, autojump_clock):
+    def answer(request):
+        fake.send(id=None, error={"code": code, "message": "What is `initialized`?"})
+        return after(seconds, text("ok"))(request)
+
+    async with (fake := Fake("legacy", {"tools/call": answer})).connect() as client:
+        assert (await client.call_tool("a")).text == "ok"
+        await trio.sleep(10)
+    assert not fake.find(CANCELLED)
+
+
+@pytest.mark.parametrize("wanted", ["file:///a", "file:///a/", "file:///a/b", "file:///"])
+async def test_an_update_inside_a_resource_reaches_its_listener(wanted):
+    fake = Fake("legacy", {"resources/subscribe": {}, "resources/unsubscribe": {}})
+    async with fake.connect() as client, client.listen(uris=[wanted]) as changes:
+        for uri in ("other:///a/b", "file:///a/b"):
+            fake.send(method="notifications/resources/updated", params={"uri": uri})
+        assert (await anext(changes)).uri == "file:///a/b"
