@@ -17,7 +17,7 @@ if __name__ == "__main__":
 
 with atheris.instrument_imports(include=["trio_mcp"]) if __name__ == "__main__" else nullcontext():
     from trio_mcp import DecodeError, ProtocolError, codec, types
-    from trio_mcp._httpd.wire import RequestParser
+    from trio_mcp._httpd.messages import RequestParser
     from trio_mcp._protocol.framing import LineSplitter, Oversized
     from trio_mcp._protocol.sse import EventParser, encode_event
     from trio_mcp._protocol.uri_template import UriTemplate

@@ -7,8 +7,8 @@ import trio
 from trio.testing import wait_all_tasks_blocked
 
 from tests.httpd.sockets import Raw, tls_contexts
-from trio_mcp._httpd.limits import Limits
-from trio_mcp._httpd.listener import bind, serve
+from trio_mcp._httpd.runner import bind, serve
+from trio_mcp._httpd.settings import RunnerSettings
 
 START = {"type": "http.response.start", "status": 200}
 CHUNKED = b"POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n"
@@ -67,10 +67,10 @@ async def app():
 
 @pytest.fixture
 def start(nursery, app):
-    def start(tls=None, stop=None, **limits):
+    def start(tls=None, stop=None, **settings):
         listener = bind("127.0.0.1", 0)
         nursery.start_soon(
-            partial(serve, app, listener, limits=Limits(**limits), tls=tls, stop=stop)
+            partial(serve, app, listener, settings=RunnerSettings(**settings), tls=tls, stop=stop)
         )
         return listener.getsockname()[1]
 

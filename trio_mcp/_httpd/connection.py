@@ -12,26 +12,27 @@ import trio
 from trio.lowlevel import checkpoint
 
 from .asgi import App, Headers, Message
-from .limits import Limits
+from .messages import BadRequest, ParsedRequest, RequestParser, refusal, response_head
+from .settings import RunnerSettings
 from .stream import RECEIVE_SIZE, DirectStream
-from .wire import BadRequest, Request, RequestParser, refusal, response_head
 
 logger = logging.getLogger("trio_mcp.http")
 
 _ASGI = {"version": "3.0", "spec_version": "2.4"}
+_LARGE_BODY = 2**17
 _MIN_BODY_RATE = 4096  # bytes a second, below which an upload counts as dripping
 
 
 @dataclass
 class Shared:
-    """What the connections of a listener have in common."""
+    """What the connections to one listening socket have in common."""
 
     app: App
-    limits: Limits
+    settings: RunnerSettings
     tls: SSLContext | None
     stopping: bool = False
     # The deadline of each connection that waits for its client, longest-waiting first. The
-    # listener sweeps this table, which costs far less than a timer for every read.
+    # runner sweeps this table, which costs far less than a timer for every read.
     waiting: "dict[Connection, float]" = field(default_factory=dict)
 
 
@@ -39,10 +40,10 @@ class Connection:
     def __init__(self, sock: socket.socket, peer: Any, shared: Shared) -> None:
         self.shared = shared
         self.scope = trio.CancelScope()
-        self.parser = RequestParser(shared.limits.max_body_size)
+        self.parser = RequestParser(shared.settings.max_body_size)
         self.busy = False
         self.broken = False
-        self._tcp = DirectStream(sock, shared.limits.write_timeout)
+        self._tcp = DirectStream(sock, shared.settings.write_timeout)
         self.stream: trio.abc.Stream = self._tcp
         if shared.tls:
             self.stream = trio.SSLStream(
@@ -79,7 +80,7 @@ class Connection:
         return len(data)
 
     async def _serve_requests(self) -> None:
-        shared, limits, parser = self.shared, self.shared.limits, self.parser
+        shared, settings, parser = self.shared, self.shared.settings, self.parser
         self._tcp.socket.setblocking(False)
         self._tcp.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         common: dict[str, Any] = {
@@ -90,7 +91,7 @@ class Connection:
             "client": self._peer[:2],
             "server": self._tcp.socket.getsockname()[:2],
         }
-        patience, now = limits.read_timeout, trio.lowlevel.current_clock().current_time
+        patience, now = settings.read_timeout, trio.lowlevel.current_clock().current_time
         task, context = trio.lowlevel.current_task(), copy_context()
         while not shared.stopping:
             # From the next wait on. Behind a proxy, the last request was somebody else's.
@@ -100,18 +101,18 @@ class Connection:
             elif not parser.error:
                 await self.read(now() + patience)
             if not parser.requests:
-                deadline = now() + limits.read_timeout
+                deadline = now() + settings.read_timeout
                 while not parser.requests:
                     if parser.error:
                         raise parser.error
                     await self.read(deadline)
             self.busy = True
-            if not await Cycle(self, parser.requests.popleft()).run(common):
+            if not await ASGICall(self, parser.requests.popleft()).run(common):
                 return
-            self.busy, patience = False, limits.keep_alive_timeout
+            self.busy, patience = False, settings.keep_alive_timeout
 
 
-class Cycle:
+class ASGICall:
     """The `receive` and `send` of one request."""
 
     _body_deadline: float | None = None
@@ -125,7 +126,7 @@ class Cycle:
     _unsent: int | None = None  # how much of a declared length is still to come
     _finished = False
 
-    def __init__(self, connection: Connection, request: Request) -> None:
+    def __init__(self, connection: Connection, request: ParsedRequest) -> None:
         self._connection = connection
         self._request = request
 
@@ -179,10 +180,12 @@ class Cycle:
             raise RuntimeError(f"Unexpected ASGI message {kind!r}")
         body, more = message.get("body", b""), message.get("more_body", False)
         head = b"" if self._head_sent else self._head(self._start, None if more else len(body))
-        data = head + self._frame(body, more)
+        pieces = [head, *self._frame(body, more)]
         self._head_sent = True
         try:
-            await connection.stream.send_all(data)
+            # One write is cheaper than several, unless joining them copies a large body.
+            for data in pieces if len(body) > _LARGE_BODY else [b"".join(pieces)]:
+                await connection.stream.send_all(data)
         except BaseException as error:  # even a cancelled write leaves half a message
             connection.broken, more = True, False
             if isinstance(error, trio.BrokenResourceError):
@@ -204,7 +207,7 @@ class Cycle:
     async def _read_body(self) -> bool:
         """Wait for some of the body, and return whether any can come."""
         connection, request = self._connection, self._request
-        timeout = connection.shared.limits.read_timeout
+        timeout = connection.shared.settings.read_timeout
         if self._body_deadline is None:
             self._body_deadline = trio.current_time() + timeout
             expects = dict(request.headers).get(b"expect", b"").lower() == b"100-continue"
@@ -250,14 +253,14 @@ class Cycle:
             headers.append((b"connection", b"close"))
         return response_head(status, headers)
 
-    def _frame(self, body: bytes, more: bool) -> bytes:
+    def _frame(self, body: bytes, more: bool) -> list[bytes]:
         if self._bodiless:
-            return b""
+            return []
         if self._chunked:
-            chunk = b"%x\r\n%b\r\n" % (len(body), body) if body else b""
-            return chunk if more else chunk + b"0\r\n\r\n"
+            chunk = [b"%x\r\n" % len(body), body, b"\r\n"] if body else []
+            return chunk if more else [*chunk, b"0\r\n\r\n"]
         if self._unsent is not None:
             self._unsent -= len(body)
             if self._unsent < 0 or (self._unsent and not more):
                 raise RuntimeError("The body does not have the declared length.")
-        return body
+        return [body]

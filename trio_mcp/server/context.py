@@ -41,9 +41,10 @@ class KnownMeta(msgspec.Struct, gc=False):
 
 
 class CommonParams(msgspec.Struct, gc=False, rename="camel"):
-    """The params that any request may have."""
+    """The params that any request may have. `task_id` is here for the header that repeats it."""
 
     meta: KnownMeta | None = _field(default=None, name="_meta")
+    task_id: Any = None
 
 
 class InvocationParams(CommonParams):
@@ -54,6 +55,11 @@ class InvocationParams(CommonParams):
     arguments: msgspec.Raw = msgspec.Raw(b"{}")
     input_responses: types.InputResponses | None = None
     request_state: str | None = None
+
+
+def read_known_params(request: codec.Request) -> CommonParams:
+    kind = InvocationParams if request.method in revisions.ASKING else CommonParams
+    return parse_params(request.params, kind)
 
 
 class Asker(Protocol):

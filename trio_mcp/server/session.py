@@ -9,15 +9,13 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-import msgspec
-
 from .. import codec, types
 from .._protocol import changes, revisions
 from .._protocol.failures import parse_params
 from .._protocol.revisions import LEGACY, REVISIONS, Revision
 from .._stream.exchange import Exchange
 from ..errors import DecodeError, InvalidParamsError
-from .context import CommonParams, InvocationParams, KnownMeta, RequestContext
+from .context import CommonParams, KnownMeta, RequestContext, read_known_params
 from .listeners import Listener
 from .runtime import Runtime
 
@@ -26,7 +24,6 @@ if TYPE_CHECKING:
 
 _NO_META = KnownMeta()
 _MODERN = {version: revision for version, revision in REVISIONS.items() if revision.modern}
-_read_invocation = msgspec.json.Decoder(InvocationParams).decode
 
 
 class Session:
@@ -47,18 +44,16 @@ class Session:
         self._held = {self.listener}
         self.closed = False
 
-    async def handle(self, exchange: Exchange) -> Any:
+    async def handle(self, exchange: Exchange, params: CommonParams | None = None) -> Any:
+        """`params` are those from `read_known_params`, if the transport has needed them already."""
         request = exchange.request
-        if request.method not in revisions.ASKING:
-            params = parse_params(request.params, CommonParams)
-        else:
-            try:
-                params = _read_invocation(request.params or b"{}")
-            except (msgspec.DecodeError, RecursionError):
-                # A version that we lack is the better reason, since its params may be different.
-                common = parse_params(request.params, CommonParams)
-                self._revision_for(request.method, common.meta or _NO_META)
-                params = parse_params(request.params, InvocationParams)
+        try:
+            params = params or read_known_params(request)
+        except InvalidParamsError:
+            # A version that we lack is the better reason, since its params may be different.
+            common = parse_params(request.params, CommonParams)
+            self._revision_for(request.method, common.meta or _NO_META)
+            raise
         meta = params.meta or _NO_META
         revision = self._revision_for(request.method, meta)
         server, runtime = self.server, self.runtime

@@ -35,8 +35,8 @@ def supervise(server: Server, workers: int, port: int | None, options: dict[str,
     if sys.platform == "win32":
         raise ValueError("Windows cannot fork workers: run one server for each port instead")
     host, anonymous = options.get("host", "127.0.0.1"), options.get("allow_anonymous", False)
-    with listen(server, host, port, anonymous) as listener:
-        _keep_running(server, workers, port, options | {"sock": listener})
+    with listen(server, host, port, anonymous) as listening:
+        _keep_running(server, workers, port, options | {"sock": listening})
 
 
 if sys.platform != "win32":

@@ -1,8 +1,8 @@
 """The server's end of Streamable HTTP, for both eras on one endpoint.
 
-`app` speaks ASGI and decides who may come in. It hands a `Request` and a `Reply` to `endpoint`,
-which picks the era: `modern` calls last as long as their response, `legacy` ones as their session.
-`relay` takes a request to the worker that holds its state.
+`app` speaks ASGI and decides who may come in. It hands an `HTTPRequest` and a `Reply` to
+`endpoint`, which picks the era: `modern` calls last as long as their response, `legacy` ones as
+their session. `relay` takes a request to the worker that holds its state.
 `streams` writes the responses that are more than one JSON body.
 """
 

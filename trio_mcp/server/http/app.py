@@ -18,7 +18,7 @@ from .endpoint import ALLOW, Endpoint
 from .relay import Relay
 from .settings import Settings
 from .streams import logger
-from .web import EVENTS, JSON, Refusal, Reply, Request, read_accept, read_fields
+from .web import EVENTS, JSON, HTTPRequest, Refusal, Reply, read_accept, read_fields
 
 # Bodies that arrive in pieces may together hold this many times the limit for one.
 _UPLOADS = 16
@@ -92,7 +92,7 @@ class HTTPApp:
             health = {"status": "ok", "store": self._running().runtime.worker.is_connected}
             return await reply.whole(200, codec.encode(health))  # whatever host a probe names
         fields = read_fields(scope["headers"])
-        request = Request(method, fields, read_accept(fields.get("accept")))
+        request = HTTPRequest(method, fields, read_accept(fields.get("accept")))
         origin = fields.get("origin")
         is_metadata = not is_endpoint and path.startswith(METADATA_PATH)
         address = (scope.get("server") or (None,))[0]
@@ -148,7 +148,7 @@ class HTTPApp:
         # A mounted app sees only paths below its mount point.
         return resource, resource.rstrip("/").removesuffix(path) + METADATA_PATH
 
-    async def _read_body(self, request: Request, receive: Receive) -> bytes:
+    async def _read_body(self, request: HTTPRequest, receive: Receive) -> bytes:
         # Insisting on this type also makes a browser ask before it posts from another origin.
         media_type = request.headers.get("content-type", "")
         if media_type != JSON and media_type.partition(";")[0].strip().lower() != JSON:

@@ -2,28 +2,31 @@
 
 from __future__ import annotations
 
-import math
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
 from itertools import count
 from typing import Any
 
 import trio
 
 from ... import codec, types
-from ..._protocol import headers
-from ..._protocol.revisions import REVISIONS, Revision
+from ..._concurrency import open_nursery
+from ..._protocol import batches, headers
+from ..._protocol.failures import busy_response, unreadable_response
+from ..._protocol.revisions import REVISIONS, UNSTATED, Revision
 from ..._stream.exchange import Exchange
 from ..._stream.pending import Answer, Outgoing, Pending
 from ...errors import OVERLOADED, DecodeError, ProtocolError, RPCError, TransportError
+from ..context import CommonParams
 from ..runtime import Runtime
 from ..session import Session
 from .settings import Settings
-from .streams import Delivery, History, Pacer, ResumableStream, Stream
-from .web import EVENTS, Refusal, Reply, Request
+from .streams import Delivery, EventStream, Pacer, ReplayBudget, ResumableStream
+from .web import EVENTS, HTTPRequest, Refusal, Reply
 
-Incoming = codec.Message | DecodeError
+BatchItem = codec.Message | DecodeError
 
 
 class Sessions:
@@ -31,14 +34,16 @@ class Sessions:
 
     def __init__(self, runtime: Runtime, settings: Settings, pacer: Pacer) -> None:
         self.runtime, self.settings, self.pacer = runtime, settings, pacer
-        self.history = History(settings.max_replay_size)
+        self.budget = ReplayBudget(settings.max_replay_size)
         self.open: OrderedDict[str, HTTPSession] = OrderedDict()
         self.calls = 0
 
-    def find(self, request: Request) -> HTTPSession:
+    def find(self, request: HTTPRequest) -> HTTPSession:
         if self.runtime.server.stateless:
             throwaway = HTTPSession(self, request)
-            throwaway.revision = REVISIONS.get(request.headers.get(headers.VERSION, "2025-03-26"))
+            throwaway.revision = REVISIONS.get(
+                request.headers.get(headers.VERSION, UNSTATED.version)
+            )
             return throwaway
         if (id := request.headers.get(headers.SESSION)) is None:
             raise Refusal(400, "The Mcp-Session-Id header is missing. Send `initialize` first.")
@@ -48,7 +53,7 @@ class Sessions:
         self.open.move_to_end(id)
         return session
 
-    async def initialize(self, message: codec.Request, request: Request, reply: Reply) -> None:
+    async def initialize(self, message: codec.Request, request: HTTPRequest, reply: Reply) -> None:
         session = HTTPSession(self, request)
         try:
             stream = session.new_stream()
@@ -77,7 +82,7 @@ class Sessions:
 
 
 class HTTPSession(Session):
-    def __init__(self, sessions: Sessions, request: Request) -> None:
+    def __init__(self, sessions: Sessions, request: HTTPRequest) -> None:
         super().__init__(sessions.runtime)
         self.id = sessions.runtime.worker.new_id()
         self.owner = request.user and request.user.key
@@ -85,16 +90,23 @@ class HTTPSession(Session):
         self.numbers = count(1)
         self.responses = 0
         # Clients do reuse an id while its first call runs.
-        self.running: dict[types.RequestId, set[Exchange]] = {}
+        self.running: dict[object, set[Exchange]] = {}
         self._sessions = sessions
         self._resumable: dict[str, ResumableStream] = {}
-        self._life = trio.move_on_at(trio.current_time() + sessions.settings.session_timeout)
+        self._life, self._used_at = trio.CancelScope(), trio.current_time()
         self.standalone = self.new_stream()
 
     async def live(self) -> None:
+        timeout = self._sessions.settings.session_timeout
         try:
             with self._life:
-                await self.send_changes(self._send_change)
+                async with open_nursery() as nursery:
+                    nursery.start_soon(self.send_changes, self._send_change)
+                    # Looking when the time may be up is far cheaper than a new deadline each call.
+                    while self.responses or trio.current_time() < self._used_at + timeout:
+                        since = trio.current_time() if self.responses else self._used_at
+                        await trio.sleep_until(since + timeout)
+                    self.close()
         finally:
             self.close()
 
@@ -110,39 +122,51 @@ class HTTPSession(Session):
         for stream in self._resumable.values():
             stream.kept.clear()
 
-    def new_stream(self) -> Stream:
+    def new_stream(self) -> EventStream:
         if self.server.stateless:
-            return Stream()
-        # A client of an earlier revision would try to parse the empty priming event.
-        primes = self.revision is not None and self.revision.version >= "2025-11-25"
+            return EventStream()
+        primes = self.revision is not None and self.revision.primes_streams
         name = str(next(self.numbers))
-        return ResumableStream(name, self._resumable, self._sessions.history, primes)
+        return ResumableStream(name, self._resumable, self._sessions.budget, primes)
 
-    async def post(
-        self, messages: list[Incoming], is_batch: bool, request: Request, reply: Reply
-    ) -> None:
-        with self._in_use():
-            asked = [m for m in messages if await self._wants_answer(m, request)]
-            if not asked:
-                return await reply.whole(202)
-            stream = self.new_stream()
-            delivery = Delivery(stream, request, reply, self._sessions.pacer)
-            answers: list[bytes | None] = []
+    def post_request(
+        self,
+        message: codec.Request,
+        params: CommonParams | None,
+        request: HTTPRequest,
+        reply: Reply,
+    ) -> Awaitable[None]:
+        stream = self.new_stream()
+        delivery = Delivery(stream, request, reply, self._sessions.pacer)
+        self._start(_SessionExchange(message, request, self, stream), params, stream.finish)
+        return self._in_use(delivery.run_when_needed)
 
-            def collect(answer: bytes | None) -> None:
-                answers.append(answer)
-                if len(answers) == len(asked):
-                    joined = b",".join(filter(None, answers)) or None
-                    stream.finish(b"[%b]" % joined if is_batch and joined else joined)
+    async def post_notice(self, message: BatchItem, request: HTTPRequest, reply: Reply) -> None:
+        await self._take(message, request)
+        await self._in_use(reply.whole, 202)
 
-            for message in asked:
-                if isinstance(message, DecodeError):
-                    collect(_error(message.id, message.code, str(message)))
-                elif isinstance(message, codec.Request):
-                    self._start(_SessionExchange(message, request, self, stream), collect)
-            await delivery.run()
+    async def post_batch(self, items: list[BatchItem], request: HTTPRequest, reply: Reply) -> None:
+        asked = []
+        for item in items:
+            if isinstance(item, codec.Request) or (
+                isinstance(item, DecodeError) and not item.is_response
+            ):
+                asked.append(item)
+            else:
+                await self._take(item, request)
+        if not asked:
+            return await self._in_use(reply.whole, 202)
+        stream = self.new_stream()
+        delivery = Delivery(stream, request, reply, self._sessions.pacer)
+        collect = batches.collector(len(asked), stream.finish)
+        for item in asked:
+            if isinstance(item, DecodeError):
+                collect(unreadable_response(item))
+            else:
+                self._start(_SessionExchange(item, request, self, stream), None, collect)
+        await self._in_use(delivery.run)
 
-    async def get(self, request: Request, reply: Reply) -> None:
+    async def get(self, request: HTTPRequest, reply: Reply) -> None:
         """Resume the stream that `Last-Event-ID` names, or else open the standalone one."""
         resumed, missed = None, None
         if last_id := request.headers.get("last-event-id"):
@@ -158,9 +182,8 @@ class HTTPSession(Session):
         stream = resumed or self.standalone
         if stream.done and not (missed or stream.queue or stream.answer):
             return await reply.whole(204)  # which tells an event source not to come back
-        with self._in_use():
-            delivery = Delivery(stream, request, reply, self._sessions.pacer, endless=True)
-            await delivery.run(missed or b"")
+        delivery = Delivery(stream, request, reply, self._sessions.pacer, endless=True)
+        await self._in_use(delivery.run, missed or b"")
 
     def unreadable(self, error: DecodeError) -> None:
         self.pending.finish(error.id, ProtocolError(f"The answer is unreadable. {error}"))
@@ -170,56 +193,50 @@ class HTTPSession(Session):
         self.standalone = self.new_stream()  # now that the revision is known
         return revision
 
-    @contextmanager
-    def _in_use(self) -> Iterator[None]:
+    async def _in_use(self, respond: Callable[..., Awaitable[None]], *args: object) -> None:
         self.responses += 1
-        self._life.deadline = math.inf
         try:
-            yield
+            await respond(*args)
         finally:
             self.responses -= 1
+            self._used_at = trio.current_time()
             if self.server.stateless:
                 self.close()  # with no way to resume or cancel, a disconnect has to end the call
-            elif not self.responses:
-                self._life.deadline = trio.current_time() + self._sessions.settings.session_timeout
 
-    async def _wants_answer(self, message: Incoming, request: Request) -> bool:
-        """Act on a message that needs no answer, or say that it does."""
-        if isinstance(message, codec.Request):
-            return True
+    async def _take(self, message: BatchItem, request: HTTPRequest) -> None:
+        """Act on a message that needs no answer."""
         if isinstance(message, DecodeError):
-            if not message.is_response:
-                return True
             self.unreadable(message)
         elif isinstance(message, codec.Notification):
             with suppress(DecodeError):
                 if message.method == "notifications/cancelled":
-                    await self._cancel(
-                        codec.parse(message.params, types.CancelledNotificationParams)
-                    )
+                    params = codec.parse(message.params, types.CancelledNotificationParams)
+                    await self._cancel(params.request_id)
                 self.notified(message, request.user)
-        else:
+        elif not isinstance(message, codec.Request):
             self.pending.finish(message.id, message)
-        return False
 
-    async def _cancel(self, params: types.CancelledNotificationParams) -> None:
-        if (id := params.request_id) is None:
-            return
+    async def _cancel(self, id: types.RequestId | None) -> None:
         # The request came on another connection, which may be a few scheduler passes behind.
         for _ in range(0 if id in self.running else 8):
             await trio.lowlevel.checkpoint()
         for exchange in self.running.get(id, ()):
             exchange.scope.cancel()
 
-    def _start(self, exchange: Exchange, collect: Callable[[bytes | None], None]) -> None:
+    def _start(
+        self,
+        exchange: Exchange,
+        params: CommonParams | None,
+        collect: Callable[[bytes | None], None],
+    ) -> None:
         sessions, id = self._sessions, exchange.request.id
         if sessions.calls >= (limit := self.runtime.limits.max_calls):
-            return collect(_error(id, OVERLOADED, f"Too many requests in flight (limit {limit})"))
+            return collect(busy_response(id, limit))
 
         async def run() -> None:
             answer = None
             try:
-                answer = await exchange.answer(self.handle)
+                answer = await exchange.answer(partial(self.handle, params=params))
             finally:
                 sessions.calls -= 1
                 self.running[id].remove(exchange)
@@ -227,6 +244,8 @@ class HTTPSession(Session):
                     del self.running[id]
                 collect(answer)
 
+        if self.closed:  # while the messages before this one were taken
+            exchange.scope.cancel()
         sessions.calls += 1
         self.running.setdefault(id, set()).add(exchange)
         sessions.pacer.nursery.start_soon(run, name="trio_mcp call")
@@ -242,9 +261,9 @@ class _SessionExchange(Exchange):
     def __init__(
         self,
         message: codec.Request,
-        request: Request,
+        request: HTTPRequest,
         session: HTTPSession,
-        stream: Stream,
+        stream: EventStream,
     ) -> None:
         super().__init__(message)
         self.headers, self.user = request.headers, request.user
@@ -263,7 +282,3 @@ class _SessionExchange(Exchange):
             raise TransportError("The client has no stream open to be asked on", may_have_run=False)
         outgoing = Outgoing(next(session.numbers), method, params)
         return await session.pending.wait(outgoing, stream.post)
-
-
-def _error(id: types.RequestId | None, code: int, message: str) -> bytes:
-    return codec.encode(codec.ErrorResponse(id, types.Error(code, message)))

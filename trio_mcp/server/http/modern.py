@@ -4,8 +4,8 @@ import trio
 
 from ... import codec, errors
 from ..._stream.exchange import Exchange, Handler
-from .streams import Delivery, Pacer, Stream
-from .web import EVENTS, JSON, Refusal, Reply, Request
+from .streams import Delivery, EventStream, Pacer
+from .web import EVENTS, JSON, HTTPRequest, Refusal, Reply
 
 _STATUS = {
     errors.METHOD_NOT_FOUND: 404,
@@ -21,9 +21,9 @@ _STATUS = {
 class ModernExchange(Exchange):
     """Most calls are quick and say nothing before their answer, so they need no stream."""
 
-    _stream: Stream | None = None
+    _stream: EventStream | None = None
 
-    def __init__(self, message: codec.Request, request: Request, reply: Reply, pacer: Pacer):
+    def __init__(self, message: codec.Request, request: HTTPRequest, reply: Reply, pacer: Pacer):
         self.request, self.scope = message, trio.CancelScope()
         self.headers, self.user = request.headers, request.user
         self._http, self._reply, self._pacer = request, reply, pacer
@@ -39,9 +39,7 @@ class ModernExchange(Exchange):
             status = 200 if self.error is None else _STATUS.get(self.error.code, 200)
             if self._stream is None and answer and JSON in self._http.accepts:
                 return await self._reply.whole(status, answer)
-            self._open()
-            assert self._stream is not None
-            self._stream.finish(answer, status)
+            self._open().finish(answer, status)
             await self._delivered.wait()
         except BaseException:
             waiting.discard(self._open)
@@ -53,15 +51,14 @@ class ModernExchange(Exchange):
     async def send(self, data: bytes) -> None:
         if self.answered or EVENTS not in self._http.accepts:
             return await trio.lowlevel.checkpoint()
-        self._open()
-        assert self._stream is not None
-        await self._stream.put(data)
+        await self._open().put(data)
 
-    def _open(self) -> None:
+    def _open(self) -> EventStream:
         if self._stream is None:
-            self._stream, self._delivered = Stream(), trio.Event()
+            self._stream, self._delivered = EventStream(), trio.Event()
             delivery = Delivery(self._stream, self._http, self._reply, self._pacer, self._listens)
             self._pacer.nursery.start_soon(self._deliver, delivery)
+        return self._stream
 
     async def _deliver(self, delivery: Delivery) -> None:
         try:

@@ -16,7 +16,7 @@ from ..._protocol.revisions import CANCEL_SUSPENDED
 from ...auth.user import User
 from ...errors import INTERNAL_ERROR, DecodeError, RPCError, TransportError
 from ..workers import Tunnel
-from .web import Fields, Refusal, Reply, Request, read_accept
+from .web import Fields, HTTPRequest, Refusal, Reply, read_accept
 
 if TYPE_CHECKING:
     from .endpoint import Endpoint
@@ -53,7 +53,7 @@ class Relay:
         self._worker = endpoint.runtime.worker
         self._worker.on_tunnel = self._serve
 
-    def holder(self, request: Request) -> str | None:
+    def holder(self, request: HTTPRequest) -> str | None:
         """The other worker that the request is for, if any."""
         fields = request.headers
         method = fields.get(headers.METHOD, "")
@@ -68,7 +68,7 @@ class Relay:
                 return self._worker.holder_of(state)
         return None
 
-    async def forward(self, holder: str, request: Request, reply: Reply) -> None:
+    async def forward(self, holder: str, request: HTTPRequest, reply: Reply) -> None:
         opening = _Opening(
             request.method, request.headers, request.body, request.user, request.urls
         )
@@ -95,7 +95,7 @@ class Relay:
     async def _serve(self, tunnel: Tunnel, first: bytes) -> None:
         sent = msgspec.msgpack.decode(first, type=_Opening)
         fields, accepts = Fields(sent.headers), read_accept(sent.headers.get("accept"))
-        request = Request(sent.method, fields, accepts, sent.body, sent.user, sent.urls)
+        request = HTTPRequest(sent.method, fields, accepts, sent.body, sent.user, sent.urls)
         reply = _TunnelReply(tunnel)
         with suppress(ConnectionError):
             try:

@@ -8,7 +8,7 @@ from typing import Any
 import trio
 
 from ..._concurrency import open_nursery
-from ..._httpd.listener import bind, serve
+from ..._httpd.runner import bind, serve
 from ..._protocol.hosts import is_loopback
 from ...errors import TransportError
 from ..runtime import running
@@ -42,8 +42,8 @@ async def serve_http(
     app = asgi_app(server, **settings)
     if sock is not None:
         _check_exposure(server, sock.getsockname()[0], allow_anonymous)
-    with sock or listen(server, host, port, allow_anonymous) as listener:
-        address, port = listener.getsockname()[:2]
+    with sock or listen(server, host, port, allow_anonymous) as listening:
+        address, port = listening.getsockname()[:2]
         address = _LOOPBACK_OF.get(address, address)
         authority = f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
         async with running(server, is_shared=True) as runtime, open_nursery() as nursery:
@@ -51,7 +51,7 @@ async def serve_http(
             if stop is not None:
                 nursery.start_soon(_when_set, stop, endpoint.drain)
             task_status.started(f"{'https' if tls else 'http'}://{authority}{app.settings.path}")
-            await serve(app, listener, limits=app.settings, tls=tls, stop=stop)
+            await serve(app, listening, settings=app.settings, tls=tls, stop=stop)
             nursery.cancel_scope.cancel()
 
 

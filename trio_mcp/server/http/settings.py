@@ -3,11 +3,11 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from ..._httpd.limits import Limits
+from ..._httpd.settings import RunnerSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(Limits):
+class Settings(RunnerSettings):
     path: str = "/mcp"
     health_path: str | None = "/health"
     #: The endpoint's URL as clients spell it, when a proxy stands in between.

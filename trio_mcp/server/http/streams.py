@@ -1,8 +1,8 @@
 """Messages on their way to a client.
 
-A call posts to a `Stream`, and a `Delivery` writes it into one HTTP response: as plain JSON if the
-answer is all there is, and as events otherwise. Only the delivery writes, so a sender that is
-cancelled leaves no half message.
+A call posts to an `EventStream`, and a `Delivery` writes it into one HTTP response: as plain JSON
+if the answer is all there is, and as events otherwise. Only the delivery writes, so a sender that
+is cancelled leaves no half message.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ import trio
 from trio.lowlevel import ParkingLot
 
 from ..._protocol.sse import KEEP_ALIVE, encode_event
-from .web import EVENTS, JSON, Reply, Request
+from .web import EVENTS, JSON, HTTPRequest, Reply
 
 logger = logging.getLogger("trio_mcp.http")
 
@@ -39,10 +39,10 @@ class Pacer:
     def __init__(self, nursery: trio.Nursery, ping_interval: float) -> None:
         self.nursery = nursery
         self.ping_interval = ping_interval
-        self._young: set[Callable[[], None]] = set()
+        self._young: set[Callable[[], object]] = set()
         self._ticking = False
 
-    def add(self, callback: Callable[[], None]) -> set[Callable[[], None]]:
+    def add(self, callback: Callable[[], object]) -> set[Callable[[], object]]:
         """Return the set from which to discard `callback` to call it off."""
         if not self._ticking:
             self._ticking = True
@@ -59,7 +59,7 @@ class Pacer:
         self._ticking = False
 
 
-class Stream:
+class EventStream:
     """Messages for the delivery that is attached. With none attached, they are dropped."""
 
     delivery: Delivery | None = None
@@ -129,7 +129,7 @@ class Stream:
         return b"".join(map(encode_event, messages))
 
 
-class History:
+class ReplayBudget:
     """Bounds the events that resumable streams keep. The oldest of all gives way first."""
 
     def __init__(self, limit: int) -> None:
@@ -146,17 +146,17 @@ class History:
             oldest.forget_one()
 
 
-class ResumableStream(Stream):
+class ResumableStream(EventStream):
     """Numbers its events and keeps them. It enters `index` when a client first learns an id."""
 
     def __init__(
-        self, name: str, index: dict[str, ResumableStream], history: History, primes: bool
+        self, name: str, index: dict[str, ResumableStream], budget: ReplayBudget, primes: bool
     ) -> None:
         super().__init__()
         self.name = name
         self.count = 0
         self.kept: deque[bytes] = deque()
-        self._index, self._history, self._primes = index, history, primes
+        self._index, self._budget, self._primes = index, budget, primes
 
     @property
     def reachable(self) -> bool:
@@ -189,7 +189,7 @@ class ResumableStream(Stream):
             retry = _RETRY_MS if self.count == 1 else None
             events.append(event := encode_event(message, f"{self.name}-{self.count}", retry))
             self.kept.append(event)
-            self._history.add(self, event)
+            self._budget.add(self, event)
         self._leave_if_spent()
         return b"".join(events)
 
@@ -201,7 +201,12 @@ class Delivery:
     """
 
     def __init__(
-        self, stream: Stream, request: Request, reply: Reply, pacer: Pacer, endless: bool = False
+        self,
+        stream: EventStream,
+        request: HTTPRequest,
+        reply: Reply,
+        pacer: Pacer,
+        endless: bool = False,
     ) -> None:
         self._stream, self._request, self._reply, self._pacer = stream, request, reply, pacer
         self._watching: trio.CancelScope | None = None
@@ -211,6 +216,23 @@ class Delivery:
             left = (request.user.expires_at or math.inf) - time.time()
             self.scope.deadline = trio.current_time() + left
         stream.attach(self)
+
+    async def run_when_needed(self) -> None:
+        """Like `run`, but an answer that comes at once and alone is spared the cost of a scope."""
+        stream = self._stream
+        waiting = self._pacer.add(stream.wake)
+        try:
+            if not stream.done:
+                await stream.wait()
+        except BaseException:
+            stream.attach(None)
+            raise
+        finally:
+            waiting.discard(stream.wake)
+        if answer := self._lone_answer():
+            stream.delivery = None
+            return await self._reply.whole(stream.status, answer)
+        await self.run()
 
     async def run(self, opening: bytes | None = None) -> None:
         """`opening` is what to send at once, which makes the response a stream of events."""
@@ -243,14 +265,19 @@ class Delivery:
             elif not stream.done:
                 self._ping_due = False
                 await reply.events(stream.take() or KEEP_ALIVE)
-            elif stream.answer and not (reply.streaming or stream.queue) and self._may_be_json():
-                return await reply.whole(stream.status, stream.answer)
+            elif answer := self._lone_answer():
+                return await reply.whole(stream.status, answer)
             else:
                 return await reply.events(stream.take(), last=True)
         await trio.sleep_forever()  # whoever took the stream over has cancelled our scope
 
-    def _may_be_json(self) -> bool:
-        return self._stream.status != 200 or JSON in self._request.accepts
+    def _lone_answer(self) -> bytes | None:
+        """The answer, if it is all that there is to send and may go as plain JSON."""
+        stream = self._stream
+        may_be_json = stream.status != 200 or JSON in self._request.accepts
+        return (
+            stream.answer if may_be_json and not (self._reply.streaming or stream.queue) else None
+        )
 
     def _start_watching(self) -> None:
         self._watching = trio.CancelScope()

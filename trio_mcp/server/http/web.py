@@ -45,7 +45,7 @@ def read_fields(headers: Headers) -> Fields:
     return fields
 
 
-class Request(msgspec.Struct):
+class HTTPRequest(msgspec.Struct):
     method: str
     headers: Fields
     #: Which of `JSON` and `EVENTS` the client takes.

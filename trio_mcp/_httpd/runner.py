@@ -11,8 +11,8 @@ import trio
 from .._concurrency import open_nursery
 from .asgi import App
 from .connection import Connection, Shared, logger
-from .limits import Limits
-from .wire import refusal
+from .messages import refusal
+from .settings import RunnerSettings
 
 _BACKLOG = 4096
 _EXHAUSTED = {errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS}
@@ -29,22 +29,22 @@ def bind(host: str, port: int) -> socket.socket:
 
 async def serve(
     app: App,
-    listener: socket.socket,
+    listening: socket.socket,
     *,
-    limits: Limits | None = None,
+    settings: RunnerSettings | None = None,
     tls: SSLContext | None = None,
     stop: trio.Event | None = None,
 ) -> None:
     """Serve `app` on a listening socket, which other processes may share, and then close it.
 
-    Once `stop` is set, running requests get `limits.shutdown_timeout` to finish, and this returns.
+    Once `stop` is set, running requests get `shutdown_timeout` to finish, and this returns.
     Cancelling it drops every connection at once.
     """
-    shared = Shared(app, limits or Limits(), tls)
+    shared = Shared(app, settings or RunnerSettings(), tls)
     async with open_nursery() as connections:
-        with listener:
+        with listening:
             async with open_nursery() as chores:
-                chores.start_soon(_accept, listener, connections, shared)
+                chores.start_soon(_accept, listening, connections, shared)
                 chores.start_soon(_enforce_deadlines, shared)
                 await (trio.Event() if stop is None else stop).wait()
                 chores.cancel_scope.cancel()
@@ -52,10 +52,10 @@ async def serve(
         for connection in shared.waiting:
             if not connection.busy:
                 connection.scope.cancel()
-        connections.cancel_scope.relative_deadline = shared.limits.shutdown_timeout
+        connections.cancel_scope.relative_deadline = shared.settings.shutdown_timeout
 
 
-async def _accept(listener: socket.socket, nursery: trio.Nursery, shared: Shared) -> None:
+async def _accept(listening: socket.socket, nursery: trio.Nursery, shared: Shared) -> None:
     held: set[Connection] = set()
 
     async def run(connection: Connection) -> None:
@@ -73,7 +73,7 @@ async def _accept(listener: socket.socket, nursery: trio.Nursery, shared: Shared
         return False
 
     def admit(sock: socket.socket, peer: Any) -> None:
-        if len(held) < shared.limits.max_connections or drop_longest_waiting():
+        if len(held) < shared.settings.max_connections or drop_longest_waiting():
             connection = Connection(sock, peer, shared)
             held.add(connection)
             nursery.start_soon(run, connection)
@@ -82,12 +82,12 @@ async def _accept(listener: socket.socket, nursery: trio.Nursery, shared: Shared
             if not shared.tls:
                 sock.send(refusal(503, "The server is at its limit of connections."))
 
-    listener.setblocking(False)
+    listening.setblocking(False)
     while True:
-        await trio.lowlevel.wait_readable(listener)
+        await trio.lowlevel.wait_readable(listening)
         try:
             for _ in range(64):  # on a busy server each scheduler pass is long
-                admit(*listener.accept())
+                admit(*listening.accept())
         except OSError as error:
             if error.errno in _NOT_A_LISTENER:
                 raise
@@ -99,7 +99,7 @@ async def _accept(listener: socket.socket, nursery: trio.Nursery, shared: Shared
 
 async def _enforce_deadlines(shared: Shared) -> None:
     while True:
-        await trio.sleep(min(1, shared.limits.read_timeout / 2))
+        await trio.sleep(min(1, shared.settings.read_timeout / 2))
         now = trio.current_time()
         for connection, deadline in shared.waiting.items():
             if deadline <= now:

@@ -22,7 +22,7 @@ class BadRequest(Exception):
         self.status = status
 
 
-class Request:
+class ParsedRequest:
     """A request whose head is known. `body` holds the parts that nobody has taken yet."""
 
     __slots__ = ("body", "complete", "headers", "keep_alive", "method", "size", "target", "version")
@@ -42,7 +42,7 @@ class RequestParser:
     """Appends to `requests` as bytes arrive. Once `error` is set, no more will come."""
 
     def __init__(self, max_body_size: int) -> None:
-        self.requests: deque[Request] = deque()
+        self.requests: deque[ParsedRequest] = deque()
         self.error: BadRequest | None = None
         self._unparsed = 0  # bytes since the last end of a head or piece of a body
         self._max_body_size = max_body_size
@@ -96,7 +96,7 @@ class RequestParser:
             self._check_size(int(value))
 
     def on_headers_complete(self) -> None:
-        request = self._request = Request(self._parser, self._target, self._headers)
+        request = self._request = ParsedRequest(self._parser, self._target, self._headers)
         self._target, self._headers, self._unparsed = b"", [], 0
         if request.method == "CONNECT":
             raise BadRequest(501, "This is not a proxy.")

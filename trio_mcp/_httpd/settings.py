@@ -1,10 +1,10 @@
-"""What one listener grants its clients."""
+"""What the runner grants its clients."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True, kw_only=True)
-class Limits:
+class RunnerSettings:
     """Sizes are in bytes, and times in seconds."""
 
     max_body_size: int = 16 * 2**20
