@@ -5,20 +5,28 @@ import sys
 from pathlib import Path
 
 import pytest
+import trio
+import trio.testing
 
 from fuzz.planted.faults import FAULTS
 from fuzz.prove import hunt, over_http, planted
-from trio_mcp.fuzz import CannotRun, Target, fuzz, replay
+from tests import peers
+from trio_mcp.fuzz import CannotRun, Target, fuzz, http, replay
+from trio_mcp.fuzz.case import Message
+from trio_mcp.fuzz.catalog import Catalog
+from trio_mcp.fuzz.judge import Judge
 
 OURS = [sys.executable, str(Path(__file__).parents[2] / "fuzz" / "real" / "trio_server.py")]
 # A run stops at its first failure, so this only bounds a test that is going to fail.
 UNTIL_FOUND = {"max_time": 120, "fail_fast": True, "seed": 1}
 
 
-@pytest.mark.parametrize("http", [False, True])
+@pytest.mark.parametrize("over_url", [False, True])
 @pytest.mark.parametrize("server", ["planted", "ours"])
-async def test_a_correct_server_passes_in_both_eras(server, http):
-    target = planted(http=http) if server == "planted" else over_http(OURS) if http else OURS
+async def test_a_correct_server_passes_in_both_eras(server, over_url):
+    target = (
+        planted(http=over_url) if server == "planted" else over_http(OURS) if over_url else OURS
+    )
     report = await fuzz(target, max_time=4, seed=1)
     report.raise_for_failures()
     assert report.revisions == ["2026-07-28", "2025-11-25"]
@@ -91,3 +99,29 @@ async def test_a_baseline_accepts_known_findings_only(tmp_path):
 async def test_a_run_that_cannot_start_says_why(target, options, reason):
     with pytest.raises(CannotRun, match=reason):
         await fuzz(target, **options)
+
+
+async def test_a_server_that_we_cannot_restart_is_reported_when_it_dies():
+    with peers.serving(planted("empty-list", "bad-utf8").command) as (url, _):
+        report = await fuzz(url, max_time=120, seed=1, era="legacy")
+    assert {finding.check for finding in report.failures} == {"crash", "output-schema"}
+    assert "ended early" in report.notes[0]
+
+
+async def test_a_remote_target_is_rate_limited(monkeypatch, autojump_clock):
+    times = []
+
+    async def stub(url):
+        times.append(trio.current_time())
+        ours, theirs = trio.testing.memory_stream_pair()
+        await theirs.send_all(b"HTTP/1.1 202 Accepted\r\nconnection: close\r\n\r\n")
+        await theirs.send_eof()
+        return ours
+
+    monkeypatch.setattr(http, "connect", stub)
+    async with trio.open_nursery() as nursery:
+        judge = Judge(Catalog("2025-11-25"), "2025-11-25")
+        wire = http.HTTPWire(judge, nursery, None, Target(url="https://fuzz.invalid/mcp"))
+        await wire.send([judge.read(Message(b"{}")) for _ in range(21)], 0, 1)
+    assert len(times) == 21
+    assert times[-1] - times[0] == pytest.approx(2)
