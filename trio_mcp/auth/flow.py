@@ -48,6 +48,7 @@ class StoredAuth(httpx.Auth):
     ) -> None:
         self._url = parse_url(url, ValueError)
         self._origin = origin(self._url)
+        self._is_confidential = is_confidential(self._url)
         self._key = server_key(self._url)
         self._store = FileStore() if store is None else store
         self._web = Web(self._url, http, trusted_hosts)
@@ -99,18 +100,20 @@ class StoredAuth(httpx.Auth):
         if origin(request.url) != self._origin:
             yield request
             return
-        if not is_confidential(self._url):
+        if not self._is_confidential:
             if (yield request).status_code == 401:
                 self._need_https()
             return
         await request.aread()
-        await self._prepare()
+        if not self._loaded or self._due():
+            await self._prepare()
         renewals = nonces = 0
         while True:
             used, failure = self._credential, self._failure
             self._sign(request, used)
             response = yield request
-            self._nonce = response.headers.get("dpop-nonce", self._nonce)
+            if used and used.dpop_key:
+                self._nonce = response.headers.get("dpop-nonce", self._nonce)
             if response.status_code not in (401, 403):
                 return
             challenge = Challenge.of(response.headers)
@@ -131,7 +134,7 @@ class StoredAuth(httpx.Auth):
             response.is_closed, response.stream = False, httpx.ByteStream(b"")
 
     def _need_https(self) -> None:
-        if not is_confidential(self._url):
+        if not self._is_confidential:
             message = f"No token is sent to {bare(self._url)}: beyond loopback, that needs HTTPS."
             raise AuthError(message, status=401)
 
@@ -148,8 +151,6 @@ class StoredAuth(httpx.Auth):
 
     async def _prepare(self) -> None:
         """Load or refresh the credential. If that fails, the request may yet work without it."""
-        if self._loaded and not self._due():
-            return
         async with self._lock:
             try:
                 if not self._loaded:

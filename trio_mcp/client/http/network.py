@@ -20,6 +20,8 @@ from ...auth.web import stock_tls
 _KEEP_ALIVE = 4.0
 _LIMITS = httpx.Limits(max_connections=1, keepalive_expiry=_KEEP_ALIVE)
 _EXTENSIONS = {"timeout": {"connect": 30.0}}
+# Of headers. The ids of sessions and events are the server's, and need not be ASCII.
+_ENCODING = "utf-8"
 # Reads have no time limit, so it falls to the system to notice a host that has vanished.
 _SOCKET_OPTIONS = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [
     (socket.IPPROTO_TCP, getattr(socket, name), value)
@@ -78,20 +80,17 @@ class Network:
     def build(
         self, method: str, url: httpx.URL, headers: dict[str, str], body: bytes
     ) -> httpx.Request:
-        # The ids of sessions and events are the server's, and need not be ASCII.
-        encoded = [(name.encode(), value.encode()) for name, value in headers.items()]
         if (given := self._given) is not None:
             timeout = httpx.Timeout(**{**given.timeout.as_dict(), "read": None})
-            built = given.build_request(method, url, headers=encoded, content=body, timeout=timeout)
+            fields = httpx.Headers(headers, _ENCODING)
+            built = given.build_request(method, url, headers=fields, content=body, timeout=timeout)
             built.stream = _Body(body)
             return built
-        request = httpx.Request(
-            method, url, headers=encoded, stream=_Body(body), extensions=_EXTENSIONS
-        )
-        for name, value in {"host": self._host, "user-agent": "trio-mcp"}.items():
-            request.headers.setdefault(name, value)
+        headers = {"host": self._host, "user-agent": "trio-mcp", **headers}
         if body:
-            request.headers["content-length"] = str(len(body))
+            headers["content-length"] = str(len(body))
+        fields, stream = httpx.Headers(headers, _ENCODING), _Body(body)
+        request = httpx.Request(method, url, headers=fields, stream=stream, extensions=_EXTENSIONS)
         request.read()
         if self._has_cookies:
             self._cookies.set_cookie_header(request)

@@ -1,5 +1,6 @@
 """One HTTP response, read within limits."""
 
+import io
 import zlib
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -96,12 +97,12 @@ class Reply:
                 return data
 
     async def read(self, limit: int) -> bytes:
-        chunks, size = [], 0
+        body = io.BytesIO()  # It grows in place, and gives up its bytes without a copy.
         while chunk := await self.receive():
-            if (size := size + len(chunk)) > limit:
+            if body.tell() + len(chunk) > limit:
                 raise too_large(limit)
-            chunks.append(chunk)
-        return b"".join(chunks)
+            body.write(chunk)
+        return body.getvalue()
 
     async def events(self, parser: EventParser) -> list[Event]:
         """The next events that have data, or none at the end."""
