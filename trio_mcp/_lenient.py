@@ -25,6 +25,8 @@ _ESCAPE = re.compile(
     rb"\\(?:\\|u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(u[dD][89a-fA-F][0-9a-fA-F]{2}))"
 )
 _MAX_DECODERS = 1024
+# Bytes from which a pass over a message costs more than a look at its parts.
+LARGE = 2**16
 
 
 # The codec indexes this directly, which costs far less than a call to `lru_cache`.
@@ -50,7 +52,7 @@ def without_surrogates(value: Any) -> Any:
 
 def find_non_finite(value: Any, encoded: bytes) -> str | None:
     """The path to a NaN or an infinity in `value`, which msgspec has silently encoded as null."""
-    if b"null" not in encoded:
+    if (len(encoded) > LARGE and _has_few_parts_and_no_float(value)) or b"null" not in encoded:
         return None
     plain = msgspec.to_builtins(value, builtin_types=[Raw], enc_hook=encode_other, str_keys=True)
     # Comparing runs in C, and spares most values the walk.
@@ -58,6 +60,16 @@ def find_non_finite(value: Any, encoded: bytes) -> str | None:
         if plain == msgspec.json.decode(encoded):
             return None
     return (path := _find_non_finite(plain)) and brief(path)
+
+
+def _has_few_parts_and_no_float(value: Any) -> bool:
+    parts = [value]
+    for part in parts:
+        if isinstance(part, dict | list) and len(parts) + len(part) < 100:
+            parts += part.values() if isinstance(part, dict) else part
+        elif not isinstance(part, str | int | Raw | None):
+            return False
+    return True
 
 
 def _find_non_finite(value: Any) -> str | None:

@@ -86,8 +86,9 @@ _LF, _CR = b"\n\r"
 def decode(line: bytes) -> Message:
     """Read one message, or raise `DecodeError`. Absent params are `None`."""
     try:
-        # msgspec does not check the encoding of what it leaves raw.
-        if not line.isascii():
+        # msgspec does not check the encoding of what it leaves raw. `parse` checks what it reads,
+        # so a large payload is spared a second pass.
+        if len(line) <= _lenient.LARGE and not line.isascii():
             line.decode()
         envelope = _decode_envelope(line)
     except _FAILURES:

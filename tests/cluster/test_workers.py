@@ -13,7 +13,15 @@ import trio
 
 from tests import peers
 from tests.cluster.rig import WORKER, Program, Rig
-from trio_mcp import Change, MCPError, RemoteError, Server, TransportError, connect
+from trio_mcp import (
+    Change,
+    MCPError,
+    RedisStore,
+    RemoteError,
+    Server,
+    TransportError,
+    connect,
+)
 
 
 @pytest.fixture(scope="module")
@@ -246,3 +254,17 @@ async def test_forked_workers_are_replaced_and_end_with_their_parent(rig, tmp_pa
 def test_workers_that_share_nothing_are_refused_with_the_reason():
     with pytest.raises(ValueError, match=r"would lose sessions.*--redis.*stateless"):
         Server("alone").run(port=0, workers=2)
+
+
+async def test_a_failure_of_coredis_as_the_server_stops_is_quiet(rig, monkeypatch, caplog):
+    cleaned = []
+
+    async def clean_up(self):
+        cleaned.append(self)
+        raise RuntimeError("closed already")
+
+    monkeypatch.setattr("coredis.patterns.pubsub.BasePubSub._cleanup", clean_up)
+    async with Server("quiet", store=RedisStore(rig.redis_url)).running() as server:
+        assert server.statistics().store_connected
+    assert cleaned
+    assert "store" not in caplog.text

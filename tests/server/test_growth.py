@@ -25,9 +25,9 @@ async def test_a_page_looks_only_at_its_own_tools():
     looks = []
 
     class Counting(Server):
-        def shows(self, tool, user):
+        def shows(self, tool, scopes):
             looks.append(tool)
-            return super().shows(tool, user)
+            return super().shows(tool, scopes)
 
     server = Counting("many", page_size=10)
     for n in range(300):

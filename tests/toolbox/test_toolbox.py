@@ -302,3 +302,14 @@ async def test_progress_questions_and_cancellation_pass_a_gateway(era, transport
                 await client.call_tool("visit", on_progress=on_progress)
             await stopped.wait()
     assert names == ["Bo", (1, 2, "half")]
+
+
+async def test_a_toolbox_with_a_person_asks_before_its_own_destructive_tool():
+    toolbox = Toolbox(approve=lambda tool, arguments: False)
+    toolbox.add(lambda: "ran", name="wipe", destructive=True)
+    toolbox.add(lambda: "ran", name="trusted", destructive=True, needs_approval=False)
+    with pytest.raises(ApprovalError):
+        await toolbox.call("wipe")
+    assert (await toolbox.call("trusted")).text == "ran"
+    async with testing.connect(Server("published", tools=toolbox)) as client:
+        assert (await client.call_tool("wipe")).text == "ran"

@@ -127,6 +127,10 @@ class RequestContext(Context):
         return self.user and self.user.key  # type: ignore[no-any-return]
 
     @property
+    def scopes(self) -> frozenset[str] | None:
+        return self.user.scopes if self.user else self.session.anonymous_scopes
+
+    @property
     def sender(self) -> object:  # type: ignore[override]
         return self.owner or (self if self.session.is_shared else self.session)
 

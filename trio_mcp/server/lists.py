@@ -39,7 +39,7 @@ class Snapshot:
 
 
 async def page(ctx: RequestContext) -> Any:
-    server, user = ctx.session.server, ctx.user
+    server, scopes = ctx.session.server, ctx.scopes
     result_type, entries_of = _LISTS[ctx.method]
     snapshots = server.snapshots
     if (snapshot := snapshots.get(ctx.method)) is None:
@@ -47,7 +47,7 @@ async def page(ctx: RequestContext) -> Any:
 
     def shown_from(start: int) -> Iterator[Any]:
         rest = map(snapshot.entries.__getitem__, range(start, len(snapshot.entries)))
-        return (t for t in rest if server.shows(t, user)) if ctx.method == "tools/list" else rest
+        return (t for t in rest if server.shows(t, scopes)) if ctx.method == "tools/list" else rest
 
     cursor = ctx.read(types.PaginatedRequestParams).cursor
     shown = shown_from(snapshot.positions.get(cursor, 0) if cursor else 0)

@@ -17,6 +17,8 @@ from .stdio import serve_stdio
 def run(server: Server, port: int | None, http_options: dict[str, Any]) -> None:
     if port is None and http_options:
         raise TypeError(f"{', '.join(http_options)} only applies to HTTP: pass `port` too")
+    if trio.lowlevel.in_trio_run():
+        raise RuntimeError("Inside Trio, await serve_stdio(server) or serve_http(server) instead")
     trio.run(_serve_until_signalled, server, port, http_options)
 
 

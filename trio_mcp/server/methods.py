@@ -50,7 +50,9 @@ def _unknown(kind: str, name: str | None) -> InvalidParamsError:
 def call_tool(ctx: RequestContext) -> Awaitable[Any]:
     server, params = ctx.session.server, ctx.known_params
     tool = server.tools.get(params.name)
-    if tool is None or ((tool.needs_approval or tool.scopes) and not server.shows(tool, ctx.user)):
+    if tool is None or (
+        (tool.needs_approval or tool.scopes) and not server.shows(tool, ctx.scopes)
+    ):
         raise _unknown("tool", params.name)
     if tool.requires:
         capabilities.require(ctx.client_capabilities, tool.requires)
@@ -103,7 +105,12 @@ def read_resource(ctx: RequestContext) -> Awaitable[Any]:
 
 
 def custom(function: Function, signature: Signature, ctx: RequestContext) -> Awaitable[Any]:
-    body = partial(function.call, signature.bind(ctx.exchange.request.params or _EMPTY), ctx)
+    arguments = signature.bind(ctx.exchange.request.params or _EMPTY)
+
+    async def body() -> Any:
+        result = await function.call(arguments, ctx)
+        return {} if result is None else result
+
     if ctx.method not in revisions.ASKING:
         return body()
     return calls.run(ctx, body, may_ask=function.takes_context)

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import trio
 
+from .._concurrency import raise_unless_fault
 from ..errors import TransportError
 
 try:
@@ -57,7 +58,10 @@ class RedisStore:
                         await _pump(redis, messages, channels[-1], receive, scope)
                     finally:
                         self._clients.remove(redis)
-        except Exception as error:
+        except BaseException as error:
+            raise_unless_fault(error)
+            # coredis may fail while it is being cancelled, which is no outage.
+            await trio.lowlevel.checkpoint_if_cancelled()
             raise _down(error) from None
 
     async def _command(self, command: Callable[["coredis.Redis[bytes]"], Awaitable[T]]) -> T:

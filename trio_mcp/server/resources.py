@@ -1,13 +1,17 @@
 """Resources and resource templates."""
 
-from base64 import b64encode
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Literal, TypedDict, Unpack
+
+import msgspec
 
 from .. import codec, types
 from .._protocol.uri_template import UriTemplate
 from ..tools.context import Context
 from ..tools.function import Function, Signature
+from ..tools.hints import schema_for
+from ..tools.undeclared import drop_undeclared
 
 
 class ResourceOptions(TypedDict, total=False):
@@ -30,9 +34,14 @@ class Resource:
     def __init__(
         self, uri: str, function: Callable[..., Any], **options: Unpack[ResourceOptions]
     ) -> None:
+        if ":" not in uri:
+            raise ValueError(f"{uri!r} is not a URI: it needs a scheme, as in notes://{uri}")
         self.template = UriTemplate(uri)
         self.function = Function(function)
         self.signature = Signature(self.function)
+        self._returns: types.JSONObject = {}
+        with suppress(TypeError):  # It need not return JSON at all.
+            self._returns = schema_for(self.function.hints.get("return", Any))
         self.rerun = options.pop("rerun", False)
         self.unsafe_paths = options.pop("unsafe_paths", False)
         self._ttl_ms = round(options.pop("cache_ttl", 0) * 1000)
@@ -69,12 +78,14 @@ class Resource:
         if isinstance(value, types.ResourceContents):
             return value
         if isinstance(value, bytes | bytearray):
-            blob = b64encode(value).decode()
+            blob = msgspec.to_builtins(value)
             return types.ResourceContents(uri, None, blob, mime_type or "application/octet-stream")
         if isinstance(value, str):
             return types.ResourceContents(uri, value, None, mime_type or "text/plain")
-        text = codec.encode(value).decode()
-        return types.ResourceContents(uri, text, None, mime_type or "application/json")
+        data = codec.encode(value)
+        if self._returns and drop_undeclared(plain := codec.parse(data), self._returns):
+            data = codec.encode(plain)
+        return types.ResourceContents(uri, data.decode(), None, mime_type or "application/json")
 
 
 class Resources:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
@@ -12,8 +13,10 @@ import msgspec
 from .. import codec, types
 from .._protocol.changes import Change
 from .._protocol.revisions import SERVER_INFO
+from ..errors import ToolError, expect
 from ..tools.context import Context
 from ..tools.function import Function, Signature
+from ..tools.output import failure_from
 from ..tools.tool import Tool, ToolOptions
 from ..tools.toolbox import Toolbox
 from . import methods
@@ -28,7 +31,6 @@ from .store import MemoryStore, Store
 if TYPE_CHECKING:
     from .._protocol.tracing import Tracer
     from ..auth import Verifier
-    from ..auth.user import User
 
 F = TypeVar("F", bound=Callable[..., Any])
 CallNext = Callable[[Context], Awaitable[Any]]
@@ -79,6 +81,15 @@ class Server:
         trace: Any = None,
         limits: Limits | None = None,
     ) -> None:
+        expect("version", version, str, "a str")
+        expect("tools", tools, Toolbox | None, "a Toolbox")
+        expect("middleware", middleware, Sequence, "a list of functions")
+        expect("limits", limits, Limits | None, "a Limits")
+        expect("store", store, Store | None, "a store, such as RedisStore(url)")
+        if not (auth is None or hasattr(auth, "verify")):
+            raise TypeError(f"`auth` takes a trio_mcp.auth.Verifier, not {type(auth).__name__}")
+        if inspect.isasyncgenfunction(lifespan):
+            raise TypeError("`lifespan` needs @contextlib.asynccontextmanager")
         if page_size is not None and page_size < 1:
             raise ValueError("`page_size` must be at least 1")
         self.info = types.Implementation(name, version, title)
@@ -199,11 +210,11 @@ class Server:
             logging={},
         )
 
-    def shows(self, tool: Tool, user: User | None) -> bool:
-        """Whether a caller may see and run a tool. Whoever starts a stdio server has all scopes."""
+    def shows(self, tool: Tool, scopes: frozenset[str] | None) -> bool:
+        """Whether a caller with these scopes may see and run a tool. `None` stands for all."""
         if tool.needs_approval and not self.publish_gated:
             return False
-        return user is None or tool.scopes <= user.scopes
+        return scopes is None or tool.scopes <= scopes
 
     def required_scopes(self, method: str, name: str | None) -> frozenset[str]:
         tool = self.tools.get(name or "") if method == "tools/call" else None
@@ -267,7 +278,15 @@ def _decorator(function: Any, add: Callable[[Any], object]) -> Any:
 
 
 async def _through(layer: Middleware, inner: Callable[[Any], Awaitable[Any]], ctx: Context) -> Any:
-    return await layer(ctx, inner)
+    try:
+        result = await layer(ctx, inner)
+    except ToolError as error:
+        if ctx.method != "tools/call":
+            raise
+        return failure_from(error, ctx.method)
+    if result is None:
+        raise TypeError(f"The middleware {layer!r} must return what `call_next` gave it")
+    return result
 
 
 async def _traced(tracer: Tracer, ctx: Context, call_next: CallNext) -> Any:

@@ -29,6 +29,8 @@ _MODERN = {version: revision for version, revision in REVISIONS.items() if revis
 class Session:
     #: Over HTTP nothing ties two modern requests together, so all clients share one session.
     is_shared = False
+    #: The scopes of a caller who is no user. Whoever starts a stdio server has them all.
+    anonymous_scopes: frozenset[str] | None = None
     revision: Revision | None = None
     client_info: types.Implementation | None = None
     capabilities = types.ClientCapabilities()

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from heapq import heappop, heappush
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import trio
 
 from ..errors import TransportError
 
 
+@runtime_checkable
 class Store(Protocol):
     """Each method raises `TransportError`, within seconds, while the store cannot be used."""
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 import trio
 
@@ -18,6 +18,21 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 OnProgress = Callable[[float, float | None, str | None], object]
+
+
+class _Answer(Generic[T]):
+    """A bare coroutine is true, so a forgotten `await` would be taken for the user's yes."""
+
+    def __init__(self, asking: Coroutine[Any, Any, list[Any]]) -> None:
+        self._asking = asking
+
+    def __await__(self) -> Generator[Any, None, T]:
+        answers: list[T] = yield from self._asking.__await__()
+        return answers[0]
+
+    def __bool__(self) -> bool:
+        self._asking.close()
+        raise TypeError("A question needs `await` before it has an answer")
 
 
 class Context:
@@ -80,26 +95,28 @@ class Context:
         await trio.lowlevel.checkpoint()
 
     @overload
-    async def elicit(self, message: str, kind: type[T], *, key: str | None = None) -> T | None: ...
+    def elicit(
+        self, message: str, kind: type[T], *, key: str | None = None
+    ) -> Awaitable[T | None]: ...
     @overload
-    async def elicit(self, message: str, kind: Any, *, key: str | None = None) -> Any: ...
-    async def elicit(self, message: str, kind: Any, *, key: str | None = None) -> Any:
+    def elicit(self, message: str, kind: Any, *, key: str | None = None) -> Awaitable[Any]: ...
+    def elicit(self, message: str, kind: Any, *, key: str | None = None) -> Awaitable[Any]:
         """Ask the user for a value of `kind`. `None` means that they declined or cancelled."""
-        return (await self.ask(Elicit(message, kind, key=key)))[0]
+        return _Answer(self.ask(Elicit(message, kind, key=key)))
 
-    async def elicit_url(self, message: str, url: str, *, key: str | None = None) -> bool:
+    def elicit_url(self, message: str, url: str, *, key: str | None = None) -> Awaitable[bool]:
         """Ask the user to visit `url`, and say whether they agreed."""
-        return bool((await self.ask(ElicitURL(message, url, key=key)))[0])
+        return _Answer(self.ask(ElicitURL(message, url, key=key)))
 
-    async def sample(
+    def sample(
         self, prompt: str | Sequence[types.SamplingMessage], **options: Any
-    ) -> types.CreateMessageResult:
+    ) -> Awaitable[types.CreateMessageResult]:
         """Ask the client's model. The options are those of `Sample`."""
-        return (await self.ask(Sample(prompt, **options)))[0]  # type: ignore[no-any-return]
+        return _Answer(self.ask(Sample(prompt, **options)))
 
-    async def roots(self, *, key: str | None = None) -> list[types.Root]:
+    def roots(self, *, key: str | None = None) -> Awaitable[list[types.Root]]:
         """Ask for the folders that the client lets the server work in."""
-        return (await self.ask(Roots(key=key)))[0]  # type: ignore[no-any-return]
+        return _Answer(self.ask(Roots(key=key)))
 
     async def ask(self, *questions: Question[Any]) -> list[Any]:
         """Ask several questions in one round, and return their answers in order.

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable
+from copy import deepcopy
 from functools import partial
 from typing import Any, get_args, get_origin, get_type_hints
 
@@ -13,8 +14,9 @@ from .._protocol.failures import parse_params
 from ..errors import InvalidParamsError
 from ..types import JSONObject
 from .context import Context
-from .hints import decoder_for, schema_for
+from .hints import decoder_for, refuse_pydantic, schema_for
 from .repair import repair
+from .undeclared import find_undeclared, has_classes
 
 MAX_THREADS = 64
 # Apart from Trio's default limiter, so that stuck tools cannot starve DNS look-ups or file I/O.
@@ -53,6 +55,8 @@ class Function:
         self.parameters = [p for p in parameters.values() if p.name not in hidden]
         if any(p.kind in (_Parameter.POSITIONAL_ONLY, p.VAR_POSITIONAL) for p in self.parameters):
             raise TypeError(f"{self.name} must take its arguments by name")
+        if "ctx" in parameters.keys() - hidden - self.hints.keys():
+            raise TypeError(f"Annotate the `ctx` of {self.name} as trio_mcp.Context")
         self.description, self.described = _read_docstring(docstring)
 
     def call(self, arguments: JSONObject, ctx: Context) -> Awaitable[Any]:
@@ -84,9 +88,13 @@ class Signature:
             "Arguments", fields, kw_only=True, forbid_unknown_fields=not ignore_unknown
         )
         try:
-            self._decode, self.schema = decoder_for(struct), schema_for(struct)
+            self.schema = schema_for(struct, closed=not ignore_unknown)
+            self._decode = decoder_for(struct)
         except (TypeError, NameError) as error:
             raise TypeError(f"In the parameters of {function.name}: {error}") from None
+        self._is_nested = not ignore_unknown and has_classes(
+            list(self.schema["properties"].values())
+        )
         del self.schema["title"]
         if not self.schema.get("required"):
             self.schema.pop("required", None)
@@ -97,17 +105,28 @@ class Signature:
     def bind(self, arguments: msgspec.Raw | bytes) -> JSONObject:
         """Validate as sent. Only if that fails, repair and validate again."""
         try:
-            return _asdict(self._decode(arguments))
-        except (msgspec.DecodeError, RecursionError):
-            mended = codec.encode(
-                repair(parse_params(arguments, JSONObject, "arguments"), self.schema)
-            )
-        try:
-            return _asdict(self._decode(mended))
-        except (msgspec.DecodeError, RecursionError) as error:
-            names = ", ".join(self.schema["properties"]) or "none"
-            hint = f". The arguments are: {names}" if "unknown field" in str(error) else ""
-            raise InvalidParamsError(f"Invalid arguments: {error!s:.500}{hint}") from None
+            bound = self._decode(arguments)
+        except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
+            values = parse_params(arguments, JSONObject, "arguments")
+            arguments = codec.encode(repair(values, self.schema))
+            try:
+                bound = self._decode(arguments)
+            except (msgspec.DecodeError, RecursionError) as error:
+                self._refuse_undeclared(arguments)
+                raise InvalidParamsError(f"Invalid arguments: {error!s:.500}") from None
+        if self._is_nested:
+            self._refuse_undeclared(arguments)
+        return _asdict(bound)
+
+    def _refuse_undeclared(self, arguments: msgspec.Raw | bytes) -> None:
+        values = parse_params(arguments, JSONObject, "arguments")
+        for _, name, schema in find_undeclared(values, self.schema):
+            if schema.get("additionalProperties") is False:
+                whose = f"fields of {schema['title']}" if "title" in schema else "arguments"
+                raise InvalidParamsError(
+                    f"Invalid arguments: unknown field `{name:.200}`. "
+                    f"The {whose} are: {', '.join(schema['properties']) or 'none'}"
+                )
 
 
 def _is_context(hint: Any) -> bool:
@@ -117,9 +136,10 @@ def _is_context(hint: Any) -> bool:
 def _default(value: Any) -> Any:
     if value is _Parameter.empty:
         return msgspec.NODEFAULT
-    # msgspec refuses a mutable default, which the function would share between calls anyway.
+    refuse_pydantic(value)
+    # A mutable default is copied, or it would carry what one user's call did to the next.
     is_mutable = type(value).__hash__ is None
-    return msgspec.field(default_factory=lambda: value) if is_mutable else value
+    return msgspec.field(default_factory=partial(deepcopy, value)) if is_mutable else value
 
 
 def _read_docstring(text: str | None) -> tuple[str | None, dict[str, str]]:

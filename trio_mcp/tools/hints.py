@@ -1,8 +1,9 @@
 """Type hints as JSON Schema that hosts accept: a plain root, and references only for recursion."""
 
 from collections.abc import Iterator
+from dataclasses import is_dataclass
 from pathlib import PurePath
-from typing import Any
+from typing import Any, get_args, get_type_hints, is_typeddict
 
 import msgspec
 
@@ -11,9 +12,17 @@ from ..types import JSONObject
 _DEFS = "#/$defs/"
 
 
-def schema_for(hint: Any) -> JSONObject:
-    """Raises `TypeError` for a type that has no JSON form."""
-    (root,), components = msgspec.json.schema_components([hint], schema_hook=_schema_of_other)
+def schema_for(hint: Any, *, closed: bool = False) -> JSONObject:
+    """Raises `TypeError` for a type that has no JSON form. `closed` classes take no other field."""
+    try:
+        (root,), components = msgspec.json.schema_components([hint], schema_hook=_schema_of_other)
+    except TypeError as error:
+        advice = ". To tell classes apart, use msgspec structs with `tag=True`"
+        raise TypeError(f"{error}{advice if 'union' in str(error) else ''}") from None
+    refuse_pydantic(hint)
+    for component in components.values():
+        if closed and "properties" in component:
+            component.setdefault("additionalProperties", False)
     uses = {name: set(_references(schema)) for name, schema in components.items()}
     recursive = {name for name in uses if _reaches_itself(name, uses)}
 
@@ -36,6 +45,22 @@ def schema_for(hint: Any) -> JSONObject:
 
 def decoder_for(hint: Any) -> Any:
     return msgspec.json.Decoder(hint, dec_hook=_decode_other).decode
+
+
+def refuse_pydantic(hint: Any) -> None:
+    """msgspec would ignore Pydantic's constraints, and let in what they are meant to keep out."""
+    parts, seen = [hint], set()
+    while parts:
+        part = parts.pop()
+        if type(part).__module__.partition(".")[0] in ("pydantic", "annotated_types"):
+            raise TypeError(
+                f"{type(part).__name__} has no effect: use Annotated[T, msgspec.Meta()]"
+            )
+        parts += get_args(part)
+        if isinstance(part, type) and part not in seen:
+            seen.add(part)
+            if issubclass(part, msgspec.Struct) or is_dataclass(part) or is_typeddict(part):
+                parts += get_type_hints(part, include_extras=True).values()
 
 
 def _schema_of_other(kind: type) -> JSONObject:

@@ -9,8 +9,9 @@ from .. import codec, types
 from .._lenient import find_non_finite
 from .._protocol.failures import deliberate
 from .._protocol.schema import Schema
-from ..errors import RPCError, ToolError
+from ..errors import RPCError, ToolError, expect
 from .hints import decoder_for, schema_for
+from .undeclared import drop_undeclared, has_classes
 
 BLOCKS = (*get_args(types.ContentBlock), types.UnknownContent)
 _CONTENT = (*BLOCKS, types.ResourceContents)
@@ -26,12 +27,15 @@ class Output:
         self._given = None if schema is None else Schema(schema)
         self._check = None
         self._wrapped = False
+        self._classes: types.JSONObject | None = None
+        self._is_text = hint is str and schema is None
         self._lists_blocks = get_origin(hint) is list and _is_content(hint)
         # A value of exactly the hinted scalar type needs no further check.
         self._scalar = hint if hint in (int, bool) and schema is None else None
         if schema is None and hint not in (Any, str, type(None)) and not _is_content(hint):
-            self._check = decoder_for(hint)
             self.schema = schema_for(hint)
+            self._check = decoder_for(hint)
+            self._classes = self.schema if has_classes(self.schema) else None
             if self.schema.get("type") != "object":
                 # Legacy revisions need an object, and callers should see the same in every era.
                 self._wrapped = True
@@ -43,9 +47,12 @@ class Output:
         if type(value) is self._scalar:
             text = types.TextContent(codec.encode(value).decode())
             return types.CallToolResult([text], {"result": value})
+        if self._is_text and not isinstance(value, (*_BLOCK_OR_TEXT, types.CallToolResult)):
+            raise ToolError(f"The tool's result is {type(value).__name__}, and its hint says str")
         if self.schema is None and (content := _as_content(value, self._lists_blocks)) is not None:
             return types.CallToolResult(content)
         result = value if isinstance(value, types.CallToolResult) else self._structured(value)
+        expect("content", result.content, list | tuple, "a list of blocks")
         if self._given and not result.is_error:
             structured = codec.parse(codec.encode(result.structured_content))
             if problem := self._given.problem(structured):
@@ -57,6 +64,8 @@ class Output:
         structured = _decode(data)
         if (path := find_non_finite(value, data)) is not None:
             raise ToolError(f"The tool's `result{path}` is not a finite number")
+        if self._classes and drop_undeclared(structured, self._classes):
+            data = codec.encode(structured)
         if self._check is not None:
             try:
                 self._check(data)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, Generic, TypeVar, overload
+from typing import Any, Generic, Literal, TypeVar, overload
 
 import msgspec
 
@@ -30,8 +30,8 @@ class Question(Generic[T]):
 class Elicit(Question[T | None]):
     """A form. The answer is a value of `kind`, or `None` unless the user accepted.
 
-    `kind` is a primitive, an enum or a list of one, a flat struct, dataclass or TypedDict of
-    those, or a JSON Schema.
+    `kind` is a primitive, a choice of strings or `list[...]` of one, a flat struct, dataclass or
+    TypedDict of those, or a JSON Schema. A choice is an enum, a `Literal` or a plain list.
     """
 
     _schema: types.JSONObject
@@ -44,6 +44,8 @@ class Elicit(Question[T | None]):
         self: "Elicit[Any]", message: str, kind: Any, *, key: str | None = None
     ) -> None: ...
     def __init__(self, message: str, kind: Any, *, key: str | None = None) -> None:
+        if isinstance(kind, list | tuple):
+            kind = Literal[tuple(kind)]
         self._schema, self._decode, self._wrapped = (
             (kind, None, False) if isinstance(kind, dict) else _form(kind)
         )

@@ -14,7 +14,7 @@ from .. import codec, types
 from .._protocol import capabilities, headers
 from .._protocol.failures import parse_params
 from .._protocol.schema import Schema
-from ..errors import InvalidParamsError, ProtocolError
+from ..errors import InvalidParamsError, ProtocolError, expect
 from .context import Context
 from .function import Function, Signature
 from .output import Output
@@ -82,10 +82,18 @@ class Tool:
     def __init__(self, definition: types.Tool, rules: Rules) -> None:
         if unknown := rules.keys() - ToolOptions.__optional_keys__:
             raise TypeError(f"Unknown tool option: {', '.join(sorted(unknown))}")
+        for option, value in rules.items():
+            if (kind := ToolOptions.__annotations__[option]) in (bool, str) and value is not None:
+                expect(option, value, kind, f"a {kind.__name__}")
         self.definition = definition
         self.name = definition.name
         self.needs_approval = rules.get("needs_approval", False)
+        #: Whether a toolbox that has a person to ask does so, before a call made straight on it.
+        self.wants_approval = rules.get("needs_approval", rules.get("destructive", False))
         self.timeout = rules.get("timeout")
+        expect("timeout", self.timeout, int | float | None, "seconds")
+        if not (self.timeout or 0) >= 0:
+            raise ValueError("`timeout` cannot be negative")
         self.retry_safe = rules.get("retry_safe", False)
         self.scopes = names(rules.get("scopes", ()))
         self.requires = sorted(names(rules.get("requires", ())))
@@ -198,11 +206,11 @@ class RemoteTool(Tool):
         rules = {"needs_approval": bool(hints and hints.destructive_hint), **rules}
         super().__init__(msgspec.structs.replace(definition, name=name, execution=None), rules)
         self.source = source
-        self._remote_name = definition.name
+        self.remote_name = definition.name
 
     async def run(self, arguments: types.JSONObject, ctx: Context) -> types.CallToolResult:
         return await self.source.call_tool(
-            self._remote_name, arguments, check=False, forward_to=None if ctx is NOBODY else ctx
+            self.remote_name, arguments, check=False, forward_to=None if ctx is NOBODY else ctx
         )
 
 

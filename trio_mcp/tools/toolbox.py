@@ -48,7 +48,7 @@ class _Import:
         self.client = client
         self.prefix = options.pop("prefix", "")
         self.include = None if (include := options.pop("include", None)) is None else names(include)
-        self.exclude = names(options.pop("exclude", ()))
+        self.exclude = set(names(options.pop("exclude", ())))
         self.own_rules = options.pop("rules", {})
         self.rules: Rules = options
         self.tools: dict[str, Tool] = {}
@@ -115,7 +115,8 @@ class Toolbox:
         """A remote tool stays away, even if its server lists it again."""
         self._replace([tool := self._tools[name]], [])
         for source in self._imports:
-            source.exclude |= {own for own, other in source.tools.items() if other is tool}
+            if isinstance(tool, RemoteTool) and source.tools.get(tool.remote_name) is tool:
+                source.exclude.add(tool.remote_name)
 
     async def add_from(self, client: Source, **options: Unpack[SourceOptions]) -> list[Tool]:
         """Add a server's tools: all of them, or none and a `ValueError` that says why."""
@@ -233,7 +234,12 @@ class Toolbox:
         if self.max_calls is not None and self.calls >= self.max_calls:
             raise ToolError(f"The budget of {self.max_calls} tool calls is spent")
         self.calls += 1
-        if tool.needs_approval or tool.timeout is not None or self.timeout is not None:
+        if (
+            tool.needs_approval
+            or tool.wants_approval
+            or tool.timeout is not None
+            or self.timeout is not None
+        ):
             return self._run_guarded(tool, arguments, ctx)
         if tool.retry_safe or type(tool) is RemoteTool:
             return self._run_with_retries(tool, arguments, ctx)
@@ -242,12 +248,14 @@ class Toolbox:
     async def _run_guarded(
         self, tool: Tool, arguments: types.JSONObject, ctx: Context
     ) -> types.CallToolResult:
-        if tool.needs_approval:
-            if self.approve is not None:
-                if await call_back(self.approve, tool, arguments) is not True:
-                    raise ApprovalError(f"The call to {tool.name!r} was not approved")
-            elif type(ctx) is Context:  # A server gets here only with `publish_gated`.
-                raise ApprovalError(f"{tool.name!r} needs approval: pass `approve=` to the Toolbox")
+        is_served = type(ctx) is not Context
+        if self.approve is not None and (
+            tool.needs_approval or (tool.wants_approval and not is_served)
+        ):
+            if await call_back(self.approve, tool, arguments) is not True:
+                raise ApprovalError(f"The call to {tool.name!r} was not approved")
+        elif tool.needs_approval and not is_served:  # A server has `publish_gated` if it gets here.
+            raise ApprovalError(f"{tool.name!r} needs approval: pass `approve=` to the Toolbox")
         timeout = self.timeout if tool.timeout is None else tool.timeout
         with trio.move_on_after(math.inf if timeout is None else timeout):
             return await self._run_with_retries(tool, arguments, ctx)

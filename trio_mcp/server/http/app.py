@@ -35,6 +35,8 @@ def asgi_app(server: Server, **settings: Any) -> HTTPApp:
     Its lifespan enters `server.running()`. An app that mounts this one must do that itself.
     The keywords are the fields of `Settings`.
     """
+    if unknown := settings.keys() - Settings.__dataclass_fields__:
+        raise TypeError(f"Unknown HTTP option: {', '.join(sorted(unknown))}")
     return HTTPApp(server, Settings(**settings))
 
 

@@ -17,9 +17,8 @@ from ..._protocol.revisions import REVISIONS
 from ...errors import AuthError, DecodeError, RPCError
 from ..context import CommonParams, read_known_params
 from ..runtime import Runtime
-from ..session import Session
 from .legacy import BatchItem, Sessions
-from .modern import ModernExchange
+from .modern import ModernExchange, SharedSession
 from .settings import Settings
 from .streams import Pacer
 from .web import EVENTS, HTTPRequest, Refusal, Reply
@@ -39,8 +38,7 @@ class Endpoint:
         self._server, self._guard = runtime.server, guard
         self._pacer = Pacer(nursery, settings.ping_interval)
         self._sessions = Sessions(runtime, settings, self._pacer)
-        self._modern = Session(runtime)
-        self._modern.is_shared = True
+        self._modern = SharedSession(runtime)
 
     def drain(self) -> None:
         """End the streams that would never end by themselves. Calls go on."""
@@ -155,7 +153,8 @@ class Endpoint:
         if version in _LEGACY_VERSIONS or version not in REVISIONS:
             raise revisions.unsupported(version)
         tool = self._server.tools.get(name) if name and method == "tools/call" else None
-        if tool and tool.header_bindings and self._server.shows(tool, request.user):
+        scopes = request.user.scopes if request.user else self._modern.anonymous_scopes
+        if tool and tool.header_bindings and self._server.shows(tool, scopes):
             headers.check(fields, method, parse_params(message.params, dict), tool.header_bindings)
         else:
             values = {"name": name, "uri": getattr(params, "uri", None), "taskId": params.task_id}

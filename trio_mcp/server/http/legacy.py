@@ -82,6 +82,8 @@ class Sessions:
 
 
 class HTTPSession(Session):
+    anonymous_scopes = frozenset[str]()
+
     def __init__(self, sessions: Sessions, request: HTTPRequest) -> None:
         super().__init__(sessions.runtime)
         self.id = sessions.runtime.worker.new_id()

@@ -4,6 +4,7 @@ import trio
 
 from ... import codec, errors
 from ..._stream.exchange import Exchange, Handler
+from ..session import Session
 from .streams import Delivery, EventStream, Pacer
 from .web import EVENTS, JSON, HTTPRequest, Refusal, Reply
 
@@ -16,6 +17,11 @@ _STATUS = {
     errors.MISSING_CAPABILITY: 400,
     errors.UNSUPPORTED_VERSION: 400,
 }
+
+
+class SharedSession(Session):
+    is_shared = True
+    anonymous_scopes = frozenset[str]()
 
 
 class ModernExchange(Exchange):

@@ -10,7 +10,7 @@ import trio
 from ..._concurrency import open_nursery
 from ..._httpd.runner import bind, serve
 from ..._protocol.hosts import is_loopback
-from ...errors import TransportError
+from ...errors import TransportError, expect
 from ..runtime import running
 from ..server import Server
 from .app import asgi_app
@@ -39,6 +39,7 @@ async def serve_http(
     calls `shutdown_timeout` seconds to finish, and then returns.
     """
     await trio.lowlevel.checkpoint()
+    expect("tls", tls, SSLContext | None, "an ssl.SSLContext with the certificate loaded")
     app = asgi_app(server, **settings)
     if sock is not None:
         _check_exposure(server, sock.getsockname()[0], allow_anonymous)
