@@ -447,3 +447,10 @@ async def test_a_task_is_cancelled_in_the_name_of_the_user_who_called(modern):
         with trio.CancelScope() as scope:
             await client.call_tool("a", headers={"Authorization": "Bearer ada"})
         assert (await modern.wait_for("tasks/cancel")).headers["authorization"] == "Bearer ada"
+
+
+async def test_a_status_with_a_json_rpc_error_shows_only_its_message(server):
+    server.on("tools/call")(lambda request: request.reply(503, request.error(1, "Come back later")))
+    async with server.connect() as client:
+        with pytest.raises(HTTPError, match=r"^HTTP 503: 'Come back later'$"):
+            await client.call_tool("a")

@@ -248,3 +248,11 @@ def test_the_example_host_runs_on_its_config():
     )
     assert "time_get_current_time" in done.stdout
     assert "was not approved" in done.stdout and "milk" in done.stdout
+
+
+async def test_a_disabled_tool_that_the_server_lacks_is_reported(tmp_path):
+    config = config_file(tmp_path, a=entry(FIXTURE, disabledTools=["a_die", "variable"]))
+    async with open_pool(config, wait=60) as pool:
+        warning = (await until(pool.events(), "warning"))[-1]
+        assert "['a_die']" in warning.reason
+        assert "a_variable" not in pool.toolbox

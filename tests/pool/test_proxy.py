@@ -220,3 +220,15 @@ async def test_with_only_a_config_all_servers_are_one(tmp_path, era):
                 await client.call_tool("a_grow")
                 while "a_grown" not in [tool.name for tool in await client.list_tools()]:
                     await anext(changes)
+
+
+async def test_the_question_of_a_cancelled_call_never_reaches_another_client(era):
+    asked = []
+    with proxy("http", SERVER, "--era", "legacy") as url:
+        async with connect(url, era=era) as first:
+            with trio.CancelScope() as scope:
+                await first.call_tool("hang", on_progress=lambda *_: scope.cancel())
+            await first.call_tool("hang_stopped")
+        async with connect(url, era=era, on_elicit=asked.append) as second:
+            assert (await second.call_tool("order", check=False)).is_error
+    assert asked == []

@@ -141,6 +141,8 @@ async def open_child(
             )
         except (OSError, ValueError) as error:
             message = f"Cannot start {command[0]!r}: {error}"
+            if isinstance(error, FileNotFoundError) and " " in command[0] and not command[1:]:
+                message += ". A program's arguments go in `args`"
             raise TransportError(message, may_have_run=False) from None
         child = Child(process)
         nursery.start_soon(child._drain_stderr, guarded(on_stderr, "stderr"))

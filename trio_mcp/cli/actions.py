@@ -61,7 +61,7 @@ async def inspect_all(terminal: Terminal, config: Path) -> None:
         servers: dict[str, dict[str, Any]] = {}
         for name, state in pool.states.items():
             member = pool._members[name]
-            servers[name] = {"state": state, "tools": len(pool._definitions(member))}
+            servers[name] = {"state": state, "tools": len(member.definitions())}
             if state == "connected":
                 servers[name]["protocolVersion"] = member.client.protocol_version
             elif state != "starting":

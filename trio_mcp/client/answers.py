@@ -125,22 +125,38 @@ class Answers:
 def _elicit_result(answer: ElicitAnswer, params: types.ElicitRequestParams) -> types.ElicitResult:
     if answer is None or answer is False:
         return types.ElicitResult("decline")
-    if answer is True or isinstance(answer, dict):
-        answer = types.ElicitResult("accept", None if answer is True else answer)
-    if not isinstance(answer, types.ElicitResult):
-        raise TypeError(
-            f"`on_elicit` returns a dict, a bool, None or an ElicitResult, not {answer!r}"
-        )
-    if answer.action != "accept" or params.requested_schema is None:
-        return replace(answer, content=None)
-    fields = params.requested_schema.get("properties")
-    content = {
+    properties = (params.requested_schema or {}).get("properties")
+    fields = properties if isinstance(properties, dict) else {}
+    defaults = {
         name: field["default"]
-        for name, field in (fields.items() if isinstance(fields, dict) else ())
+        for name, field in fields.items()
         if isinstance(field, dict) and field.get("default") is not None
     }
-    content |= {name: value for name, value in (answer.content or {}).items() if value is not None}
-    return replace(answer, content=content)
+    if not isinstance(answer, types.ElicitResult):
+        answer = types.ElicitResult("accept", _form_values(answer, fields, defaults))
+    if answer.action != "accept" or params.requested_schema is None:
+        return replace(answer, content=None)
+    given = {name: value for name, value in (answer.content or {}).items() if value is not None}
+    return replace(answer, content=defaults | given)
+
+
+def _form_values(
+    answer: object, fields: types.JSONObject, defaults: types.JSONObject
+) -> types.JSONObject:
+    if isinstance(answer, dict):
+        # Else {"action": "decline"}, or a misspelt no, would accept with the form's defaults.
+        if unknown := [name for name in answer if name not in fields]:
+            raise TypeError(
+                f"`on_elicit` returned {unknown}, but the form's fields are {list(fields)!r:.300}. "
+                "To decline, return None"
+            )
+        return answer
+    kinds = [field.get("type") if isinstance(field, dict) else None for field in fields.values()]
+    if answer is True:
+        return dict.fromkeys(fields, True) if kinds == ["boolean"] and not defaults else {}
+    if isinstance(answer, str | int | float) and len(fields) == 1:
+        return dict.fromkeys(fields, answer)
+    raise TypeError(f"`on_elicit` returns a dict, a bool, None or an ElicitResult, not {answer!r}")
 
 
 def _as_roots(roots: Iterable[RootLike]) -> list[types.Root]:

@@ -278,10 +278,11 @@ class Client(trio.abc.AsyncResource):
     def _tool_params(self, name: str, arguments: Mapping[str, Any] | None) -> types.JSONObject:
         if self._link.greeting.capabilities.tools is None:
             raise lacking("tools")
-        return {
-            "name": name,
-            "arguments": arguments if type(arguments) is dict else dict(arguments or {}),
-        }
+        if type(arguments) is not dict:
+            if not isinstance(arguments, Mapping | None):
+                raise TypeError("`arguments` must be a mapping. For JSON text, use json.loads")
+            arguments = dict(arguments or {})
+        return {"name": name, "arguments": arguments}
 
     def _finish(self, name: str, result: Raw | bytes, check: bool) -> types.CallToolResult:
         return self._checked(name, _parse_tool_result(result), check)

@@ -1,5 +1,6 @@
 """Opening a client, in a block or in a nursery."""
 
+import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Unpack
@@ -17,6 +18,7 @@ from .targets import Given, InMemory
 from .transport import Opener
 
 Target = str | Opener | Server | trio.abc.Stream | trio.abc.Channel[bytes]
+_FOR_A_COMMAND = "To run a program, pass Stdio(command, args)"
 
 
 @asynccontextmanager
@@ -26,6 +28,8 @@ async def connect(target: Target, **options: Unpack[Options]) -> AsyncIterator[C
     The block owns the connection: on leaving it, calls still in flight are cancelled on the wire,
     a subprocess is stopped, and a stream is closed. Exceptions come out as they were raised.
     """
+    if not trio.lowlevel.in_trio_task():
+        raise RuntimeError("trio-mcp runs on Trio: start your program with trio.run")
     options = checked(options)
     async with AsyncExitStack() as stack:
         if isinstance(target, Server):
@@ -62,12 +66,12 @@ async def run_client(
 def _opener(target: Target) -> Opener:
     if isinstance(target, str):
         if not target.lower().startswith(("http://", "https://")):
-            raise ValueError(f"{target!r} is not an HTTP URL. To run a command, pass Stdio(...)")
+            raise ValueError(f"A URL starts with http:// or https://. {_FOR_A_COMMAND}")
         from .http import HTTP
 
         return HTTP(target)
     if isinstance(target, trio.abc.Stream | trio.abc.Channel):
         return Given(target)
-    if not isinstance(target, Opener):
-        raise TypeError(f"Cannot connect to {target!r}")
+    if not isinstance(target, Opener) or isinstance(target, os.PathLike):  # A path has `open` too.
+        raise TypeError(f"Cannot connect to a {type(target).__name__}. {_FOR_A_COMMAND}")
     return target

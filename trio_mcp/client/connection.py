@@ -52,7 +52,11 @@ class Connection:
                 async with open_nursery() as self.nursery:
                     async with self._link.target.open(self) as self.transport:
                         self.opened.set()
-                        await self.ended.wait()
+                        try:
+                            await self.ended.wait()
+                        except BaseException as error:
+                            self.broke(error)  # first, so that the transport closes with a reason
+                            raise
                     self.nursery.cancel_scope.cancel()
         except Exception as error:
             self.broke(error)

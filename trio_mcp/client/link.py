@@ -199,7 +199,10 @@ class Link:
             if self.connection.failure is not None:
                 raise self.connection.failure
             self._connected()
-        except MCPError as error:
+        except Exception as error:
+            if not isinstance(error, MCPError):  # from the user's own auth flow or transport
+                self.connection.broke(error)
+                error = self.connection.failure or self.failure
             if not self.closing.is_set():
                 self.failure = error
                 self.events.add(Event("disconnected", str(error)))

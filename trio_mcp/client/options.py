@@ -3,7 +3,7 @@
 import inspect
 import os
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Literal, TypeAlias, TypedDict, TypeVar, cast
+from typing import Literal, TypeAlias, TypedDict, TypeVar, cast, get_args
 
 from .. import types
 from .._protocol.revisions import REVISIONS
@@ -12,7 +12,7 @@ from .._stream.wires import Tap
 T = TypeVar("T")
 MaybeAsync: TypeAlias = T | Awaitable[T]
 RootLike = types.Root | str | os.PathLike[str]
-ElicitAnswer = types.ElicitResult | types.JSONObject | bool | None
+ElicitAnswer = types.ElicitResult | types.JSONObject | bool | str | float | None
 Roots = Iterable[RootLike] | Callable[[], MaybeAsync[Iterable[RootLike]]]
 
 
@@ -22,6 +22,7 @@ class Options(TypedDict, total=False):
     #: "auto" (the default) asks the server. A revision such as "2025-03-26" offers just that one.
     era: Literal["auto", "modern", "legacy"] | str
     #: Answers a question: the form's values, `True` to accept, or `None` or `False` to decline.
+    #: For a form of one field, its bare value will do.
     on_elicit: Callable[[types.ElicitRequestParams], MaybeAsync[ElicitAnswer]]
     on_sample: Callable[
         [types.CreateMessageRequestParams], MaybeAsync[types.CreateMessageResult | str]
@@ -50,13 +51,32 @@ class Options(TypedDict, total=False):
     trace: object
 
 
+_CALLBACKS = ("on_elicit", "on_sample", "on_log", "on_notification", "on_wire")
+_NUMBERS = ("probe_timeout", "connect_timeout", "idle_timeout", "max_message_size")
+_ELSEWHERE = {
+    **dict.fromkeys(("token", "headers", "auth"), "pass it to HTTP(url, ...)"),
+    **dict.fromkeys(("args", "env", "cwd"), "pass it to Stdio(command, ...)"),
+    "timeout": "put a call in a cancel scope, such as trio.fail_after",
+}
+
+
 def checked(options: Options) -> Options:
     """The options without those that are `None`, which means the default."""
-    if unknown := options.keys() - Options.__optional_keys__:
-        raise TypeError(f"Unknown client option: {', '.join(sorted(unknown))}")
+    for name, value in options.items():
+        if name not in Options.__optional_keys__:
+            hint = f": {_ELSEWHERE[name]}" if name in _ELSEWHERE else ""
+            raise TypeError(f"Unknown client option {name}{hint}")
+        if name in _CALLBACKS and not (value is None or callable(value)):
+            raise TypeError(f"`{name}` must be a function")
+        if name in _NUMBERS and not (
+            value is None or (isinstance(value, int | float) and value >= 0)
+        ):
+            raise TypeError(f"`{name}` must be a number, and not a negative one")
     options = cast(Options, {name: value for name, value in options.items() if value is not None})
     if (era := options.get("era", "auto")) not in ("auto", "modern", "legacy", *REVISIONS):
         raise ValueError(f'`era` must be "auto", "modern", "legacy" or a revision, not {era!r}')
+    if options.get("log_level", "info") not in (levels := get_args(types.LoggingLevel)):
+        raise ValueError(f"`log_level` must be one of {', '.join(levels)}")
     if inspect.iscoroutinefunction(options.get("on_wire")):
         raise TypeError("`on_wire` must be a plain function")
     return options

@@ -38,6 +38,13 @@ class Stdio:
     def __post_init__(self) -> None:
         if isinstance(self.args, str):
             raise TypeError("`args` is a list of arguments, not one string")
+        if not all(isinstance(word, str | os.PathLike) for word in (self.command, *self.args)):
+            raise TypeError("`command` and each of `args` must be a string or a path")
+        for name, value in (self.env or {}).items():
+            if not isinstance(value, str | os.PathLike):
+                raise TypeError(f"`env` must hold strings, but {name} is a {type(value).__name__}")
+        if not (self.stderr is None or callable(self.stderr)):
+            raise TypeError("`stderr` must be a function that takes a line, such as print")
 
     @asynccontextmanager
     async def open(self, connection: Connection) -> AsyncIterator[Transport]:

@@ -186,9 +186,6 @@ async def open_wire(
         nursery.start_soon(run)
         try:
             yield transport
-        except BaseException as error:
-            connection.broke(error)
-            raise
         finally:
             transport.peer.fail(connection.failure or TransportError("The connection closed"))
             transport.peer.stop()

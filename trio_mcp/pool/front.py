@@ -1,6 +1,6 @@
 """What the proxy and the gateway share: a server whose resources live in other servers."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -30,8 +30,8 @@ class Front(Server):
             "resources/unsubscribe": self._subscribe,
         }
 
-    async def owner(self, ctx: RequestContext, uri: str) -> Member:
-        """The connected server that has a resource."""
+    async def owners(self, ctx: RequestContext, uris: Collection[str]) -> dict[Member, set[Change]]:
+        """The connected servers that have these resources, each with its share."""
         raise NotImplementedError
 
     async def _listen(self, ctx: RequestContext) -> types.SubscriptionsListenResult:
@@ -41,21 +41,18 @@ class Front(Server):
             with session.holding(listener):
                 async with open_nursery() as nursery:
                     uris = [change.uri for change in granted if change.uri is not None]
-                    for member, wanted in (await self._by_owner(ctx, uris)).items():
-                        await nursery.start(member.feed, wanted, listener.put, listener.close)
+                    await self._start_feeds(ctx, nursery, uris, listener)
                     result = await subscriptions.carry(ctx, granted, listener)
                     nursery.cancel_scope.cancel()
         except MCPError as error:
             raise passed_on(error, ctx) from None
         return result
 
-    async def _by_owner(
-        self, ctx: RequestContext, uris: Iterable[str]
-    ) -> dict[Member, set[Change]]:
-        owners: dict[Member, set[Change]] = {}
-        for uri in uris:
-            owners.setdefault(await self.owner(ctx, uri), set()).add(Change("resource", uri))
-        return owners
+    async def _start_feeds(
+        self, ctx: RequestContext, nursery: trio.Nursery, uris: list[str], listener: Listener
+    ) -> None:
+        for member, wanted in (await self.owners(ctx, uris)).items() if uris else ():
+            await nursery.start(member.feed, wanted, listener.put, listener.close)
 
     async def _subscribe(self, ctx: RequestContext) -> types.EmptyResult:
         uri = ctx.read(types.ResourceRequestParams).uri
@@ -78,8 +75,7 @@ class Front(Server):
         """Carry a resource's updates to a legacy session, until either is closed."""
         with ctx.session.holding(listener):
             async with open_nursery() as nursery:
-                feed, wanted = (await self.owner(ctx, uri)).feed, {Change("resource", uri)}
-                await nursery.start(feed, wanted, listener.put, listener.close)
+                await self._start_feeds(ctx, nursery, [uri], listener)
                 task_status.started()
                 async for change in listener:
                     ctx.session.listener.put(change)

@@ -1,7 +1,7 @@
 """The servers of a pool, published as one."""
 
-import logging
-from collections.abc import AsyncIterator, Callable
+import math
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import partial
 from typing import Any
@@ -10,7 +10,7 @@ import trio
 from msgspec.structs import replace
 
 from .. import types
-from .._concurrency import open_nursery
+from .._concurrency import logger, open_nursery
 from .._protocol.changes import Change
 from .._version import __version__
 from ..client.listing import LISTINGS
@@ -21,8 +21,8 @@ from ..server.server import Server
 from .front import Front, passed_on
 from .member import Member
 from .pool import Pool
+from .source import ToolSource
 
-logger = logging.getLogger("trio_mcp")
 # Seconds for which one slow server may hold up a list that is gathered from all.
 _LISTING_TIME = 5.0
 
@@ -39,6 +39,9 @@ class Gateway(Front):
         self._open_pool = open_pool
         #: By kind and server, what that server last listed.
         self._listed: dict[str, dict[Member, list[Any]]] = {kind: {} for kind in LISTINGS}
+        #: By server, the URIs that it lists, and how those and its templates begin.
+        self._uris: dict[Member, set[str]] = {}
+        self._starts: dict[Member, set[str]] = {}
         self.methods |= methods.BY_CAPABILITY["tools"]
         for kind in ("prompts", "resources", "resource_templates"):
             self.methods[LISTINGS[kind].method] = partial(self._list, kind)
@@ -76,7 +79,7 @@ class Gateway(Front):
     def _changed(self, change: Change) -> None:
         self.runtimes.publish(change)
 
-    async def _gather(self, kind: str) -> dict[str, list[Any]]:
+    async def _gather(self, kind: str) -> dict[ToolSource, list[Any]]:
         """By server. One that is slow or fails is left with what it listed before."""
         listed, members = self._listed[kind], self._pool._members
 
@@ -84,6 +87,7 @@ class Gateway(Front):
             try:
                 with suppress(CapabilityError):
                     listed[member] = await getattr(member.client, f"list_{kind}")()
+                    self._index(member)
             except MCPError as error:
                 logger.warning("Server %r did not list its %s: %r", name, kind, str(error))
 
@@ -92,37 +96,43 @@ class Gateway(Front):
                 for name, member in members.items():
                     if member.state == "connected":
                         nursery.start_soon(ask, name, member)
-        return {name: listed.get(m, []) for name, m in members.items() if m.state != "failed"}
+        return {m: listed.get(m, []) for m in members.values() if m.state != "failed"}
+
+    def _index(self, member: Member) -> None:
+        uris = self._uris[member] = {r.uri for r in self._listed["resources"].get(member, ())}
+        templates = self._listed["resource_templates"].get(member, ())
+        self._starts[member] = {template.uri_template.partition("{")[0] for template in templates}
+        self._starts[member] |= {f"{uri.partition(':')[0]}:" for uri in uris}
 
     async def _list(self, kind: str, ctx: RequestContext) -> Any:
         entries = [
-            replace(entry, name=self._pool._prefix(server) + entry.name)
-            if kind == "prompts"
-            else entry
-            for server, entries in (await self._gather(kind)).items()
+            replace(entry, name=member.prefix + entry.name) if kind == "prompts" else entry
+            for member, entries in (await self._gather(kind)).items()
             for entry in entries
         ]
         return LISTINGS[kind].result(entries)
 
-    async def owner(self, ctx: RequestContext, uri: str) -> Member:
-        """The first server that lists `uri`, or else the one whose URIs begin most like it."""
-        is_known = any(r.uri == uri for rs in self._listed["resources"].values() for r in rs)
-        async with open_nursery() as nursery:
-            for kind in () if is_known else ("resources", "resource_templates"):
-                nursery.start_soon(self._gather, kind)
-        best, owner = 0.0, None
-        for member in self._pool._members.values():
-            fixed = [entry.uri for entry in self._listed["resources"].get(member, ())]
-            templates = self._listed["resource_templates"].get(member, ())
-            starts = [template.uri_template.partition("{")[0] for template in templates]
-            starts += [f"{other.partition(':')[0]}:" for other in fixed]
-            fit = max((len(start) + 1 for start in starts if uri.startswith(start)), default=0)
-            if (fit := len(uri) + 2 if uri in fixed else fit) > best:
-                best, owner = fit, member
-        if owner is None:
-            raise ctx.revision.not_found(uri)
-        await owner.ready()
-        return owner
+    async def owners(self, ctx: RequestContext, uris: Collection[str]) -> dict[Member, set[Change]]:
+        if not all(any(uri in listed for listed in self._uris.values()) for uri in uris):
+            async with open_nursery() as nursery:
+                nursery.start_soon(self._gather, "resources")
+                nursery.start_soon(self._gather, "resource_templates")
+        owners: dict[Member, set[Change]] = {}
+        for uri in uris:
+            owner = max(self._pool._members.values(), key=partial(self._fit, uri), default=None)
+            if owner is None or not self._fit(uri, owner):
+                raise ctx.revision.not_found(uri)
+            owners.setdefault(owner, set()).add(Change("resource", uri))
+        for member in owners:
+            await member.ready()
+        return owners
+
+    def _fit(self, uri: str, member: Member) -> float:
+        """Best is a server that lists `uri`, and then the one whose URIs begin most like it."""
+        if uri in self._uris.get(member, ()):
+            return math.inf
+        starts = self._starts.get(member, ())
+        return max((len(start) + 1 for start in starts if uri.startswith(start)), default=0)
 
     def _forward(self, ctx: RequestContext) -> Any:
         body = partial(self._request, ctx, ctx.params)
@@ -134,7 +144,7 @@ class Gateway(Front):
         subject = params.get("ref") if ctx.method == "completion/complete" else params
         try:
             if isinstance(subject, dict) and isinstance(subject.get("uri"), str):
-                member = await self.owner(ctx, subject["uri"])
+                (member,) = await self.owners(ctx, [subject["uri"]])
             elif isinstance(subject, dict) and isinstance(subject.get("name"), str):
                 member, subject["name"] = await self._prompt(subject["name"])
             else:
@@ -150,8 +160,8 @@ class Gateway(Front):
         for is_fresh in (False, True):
             if is_fresh:
                 await self._gather("prompts")
-            for server, member in self._pool._members.items():
+            for member in self._pool._members.values():
                 for prompt in self._listed["prompts"].get(member, ()):
-                    if self._pool._prefix(server) + prompt.name == name:
+                    if member.prefix + prompt.name == name:
                         return member, prompt.name
         raise InvalidParamsError(f"Unknown prompt: {name!r:.200}")

@@ -1,19 +1,17 @@
 """One server, kept connected: restarts with back-off, and listeners that outlive them."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from typing import Any, Literal
 
 import trio
 
-from .. import types
 from .._concurrency import open_nursery
 from .._protocol.changes import Change, ChangeKind, offered
 from .._stream.pending import unsent
 from ..client.client import Client
 from ..client.events import Event, Reader
 from ..errors import AuthError, CapabilityError, HTTPError, MCPError, TransportError
-from ..tools.context import Context
 
 State = Literal["starting", "connected", "disconnected", "sign_in_needed", "failed"]
 MAX_RESTARTS = 8
@@ -48,15 +46,16 @@ class Member:
         self._life, self._pause = trio.CancelScope(), trio.CancelScope()
 
     async def run(self) -> None:
+        events: Reader[Event] | None = None
         try:
             async with AsyncExitStack() as stack:
                 while True:
                     try:
-                        if hasattr(self, "client"):
-                            await self.client.reset()
-                        else:
+                        if events is None:
                             self.client = await stack.enter_async_context(self._connect())
                             events = self.client.events()
+                        else:
+                            await self.client.reset()
                         await self._live(events)
                     except* (MCPError, ValueError) as group:
                         error = group.exceptions[0]
@@ -126,7 +125,7 @@ class Member:
                     raise
                 if isinstance(error, CapabilityError):
                     break
-                self._doubt.set()
+                self.doubt()
             tries = 0 if trio.current_time() - began > _STEADY else tries + 1
             await trio.sleep(_pause(tries - 1))
             while self.state not in ("connected", "failed"):
@@ -142,35 +141,9 @@ class Member:
             with suppress(MCPError):
                 await nursery.start(self.feed, wanted, put)
 
-    # These four make it a source of tools.
-
-    @property
-    def instructions(self) -> str | None:
-        return self.client.instructions
-
-    async def list_tools(self, *, refresh: bool = False) -> list[types.Tool]:
-        has_tools = self.client.capabilities.tools is not None
-        return await self.client.list_tools(refresh=refresh) if has_tools else []
-
-    async def call_tool(
-        self, name: str, arguments: Mapping[str, Any], *, check: bool, forward_to: Context | None
-    ) -> types.CallToolResult:
-        if self.state != "connected":
-            if self.state == "sign_in_needed":  # The user may have signed in since.
-                self.restart()
-            await self.ready()
-        try:
-            return await self.client.call_tool(name, arguments, check=check, forward_to=forward_to)
-        except AuthError as error:
-            # It may concern one tool's scopes, so other calls go on.
-            self._report("sign_in_needed", str(error))
-            raise
-        except TransportError:
-            self._doubt.set()
-            raise
-
-    def listen(self, *, tools: bool) -> AbstractAsyncContextManager[Any]:
-        return self.client.listen(tools=tools)
+    def doubt(self) -> None:
+        """A request has failed in a way that suggests that the server is gone."""
+        self._doubt.set()
 
     async def _live(self, events: Reader[Event]) -> None:
         began = trio.current_time()

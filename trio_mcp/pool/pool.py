@@ -1,6 +1,5 @@
 """`open_pool`: the servers of a config file, side by side, behind one toolbox."""
 
-import logging
 import os
 import re
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
@@ -11,22 +10,19 @@ from typing import Any, Literal, Unpack
 import trio
 from msgspec import Struct
 
-from .._concurrency import MergingQueue, open_nursery
+from .._concurrency import MergingQueue, logger, open_nursery
 from .._protocol.changes import Change
 from ..client.client import Client
 from ..client.connect import Target, connect
 from ..client.events import History, Reader
 from ..client.listening import wanted_changes
 from ..client.options import Options, checked
-from ..errors import InvalidParamsError, MCPError, TransportError
-from ..tools.tool import Tool, names
+from ..errors import InvalidParamsError
+from ..tools.tool import Tool
 from ..tools.toolbox import Approver, SourceOptions, Toolbox
 from .config import Entry, read_config
-from .member import MAX_RESTARTS, Member, State, summary
-
-logger = logging.getLogger("trio_mcp")
-# Seconds for a server that has connected to list its tools.
-_LISTING_TIME = 120.0
+from .member import MAX_RESTARTS, State, summary
+from .source import ToolSource
 
 
 class PoolEvent(Struct, frozen=True):
@@ -41,8 +37,7 @@ class Pool:
     """Made by `open_pool`. `toolbox` has each server's tools, named `{server}_{tool}`."""
 
     def __init__(self, approve: Approver | None) -> None:
-        self._members: dict[str, Member] = {}
-        self._prefixes: dict[str, str] = {}
+        self._members: dict[str, ToolSource] = {}
         self._events: History[PoolEvent] = History()
         self.toolbox: Toolbox = _PoolToolbox(self, approve)
 
@@ -90,60 +85,10 @@ class Pool:
             yield changes
             nursery.cancel_scope.cancel()
 
-    def _add(
-        self,
-        name: str,
-        connect: Callable[[], AbstractAsyncContextManager[Client]],
-        options: SourceOptions,
-        max_restarts: int,
-    ) -> Member:
-        self._prefixes[name] = options.setdefault(
-            "prefix", re.sub(r"[^\w.-]", "_", name, flags=re.A)
-        )
-        has_tools = False
-
-        def report(kind: Any, reason: str) -> None:
-            nonlocal has_tools
-            if kind not in ("connected", "warning", "tools_changed"):
-                logger.warning("Server %r, %s: %r", name, kind, reason)
-            self._events.add(PoolEvent(name, kind, reason))
-            if kind == "failed" and has_tools:
-                has_tools = False
-                self.toolbox.remove_from(member)
-                report("tools_changed", "Its tools were removed")
-
-        async def refresh() -> None:
-            before = self._definitions(member)
-            await self.toolbox.refresh(member)
-            if self._definitions(member) != before:
-                report("tools_changed", "Its list of tools changed")
-
-        async def follow(changes: MergingQueue[Change]) -> None:
-            async for _ in changes:
-                try:
-                    await refresh()
-                except (MCPError, ValueError) as error:
-                    report("warning", f"Keeping the tools as they were: {error}")
-
-        async def prepare(nursery: trio.Nursery) -> None:
-            nonlocal has_tools
-            changes: MergingQueue[Change] = MergingQueue()
-            with trio.move_on_after(_LISTING_TIME) as scope:
-                await member.follow_lists(nursery, ["tools"], changes.put)
-                await (refresh() if has_tools else self.toolbox.add_from(member, **options))
-            if scope.cancelled_caught:
-                raise TransportError(f"The server did not list its tools in {_LISTING_TIME:g} s")
-            has_tools = True
-            nursery.start_soon(follow, changes)
-
-        self._members[name] = member = Member(connect, prepare, report, max_restarts)
-        return member
-
-    def _prefix(self, name: str) -> str:
-        return self._prefixes[name] and f"{self._prefixes[name]}_"
-
-    def _definitions(self, member: Member) -> list[Any]:
-        return [tool.definition for tool in self.toolbox if getattr(tool, "source", None) is member]
+    def _report(self, name: str, kind: Any, reason: str) -> None:
+        if kind not in ("connected", "warning", "tools_changed"):
+            logger.warning("Server %r, %s: %r", name, kind, reason)
+        self._events.add(PoolEvent(name, kind, reason))
 
 
 class _PoolToolbox(Toolbox):
@@ -169,7 +114,7 @@ class _PoolToolbox(Toolbox):
         """The tool of a server that is still starting is worth a wait."""
         pool, hint = self._pool, ""
         for server, member in pool._members.items():
-            if name.startswith(pool._prefix(server)) and name not in self._aliases:
+            if name.startswith(member.prefix) and name not in self._aliases:
                 await member.started()
                 if member.state != "connected":
                     hint = f". The server {server!r} is down: {summary(member.error)}"
@@ -207,11 +152,13 @@ async def open_pool(
     try:
         async with open_nursery() as nursery:
             for name, server in servers.items():
-                chosen = (tools or {}).get(name, {}).copy()
-                if name in entries:
-                    chosen["exclude"] = {*names(chosen.get("exclude", ())), *entries[name].exclude}
                 own = checked(options | (options_for(name) if options_for else {}))
-                member = pool._add(name, partial(_connect, server, own), chosen, max_restarts)
+                chosen = (tools or {}).get(name, {}).copy()
+                chosen.setdefault("prefix", re.sub(r"[^\w.-]", "_", name, flags=re.A))
+                disabled = entries[name].exclude if name in entries else ()
+                opening, report = partial(_connect, server, own), partial(pool._report, name)
+                member = ToolSource(opening, report, max_restarts, pool.toolbox, chosen, disabled)
+                pool._members[name] = member
                 nursery.start_soon(member.run, name=f"trio_mcp server {name}")
             with trio.move_on_after(wait):
                 await pool.ready()

@@ -4,8 +4,7 @@ When both sides speak the same revision, results pass as the bytes that they cam
 input rounds and tasks. Otherwise the proxy sees each call through, and the edges translate.
 """
 
-import logging
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Collection
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import partial
 from typing import Any, Literal, Unpack
@@ -14,7 +13,7 @@ import msgspec
 import trio
 
 from .. import codec, types
-from .._concurrency import open_nursery
+from .._concurrency import logger, open_nursery
 from .._protocol import revisions
 from .._protocol.changes import Change
 from .._protocol.revisions import CANCEL_SUSPENDED, SERVER_INFO, TASKS
@@ -31,7 +30,6 @@ from .front import Front, passed_on
 from .member import Member
 from .relay import Audience, Relay, connect_for
 
-logger = logging.getLogger("trio_mcp")
 _HANDSHAKES = ("initialize", "server/discover")
 _OURS = {*_HANDSHAKES, "ping", "logging/setLevel", "subscriptions/listen"}
 _OURS |= {"resources/subscribe", "resources/unsubscribe"}
@@ -76,8 +74,8 @@ class Proxy(Front):
     def capabilities(self) -> types.ServerCapabilities:
         return self._member.client.capabilities
 
-    async def owner(self, ctx: RequestContext, uri: str) -> Member:
-        return self._member
+    async def owners(self, ctx: RequestContext, uris: Collection[str]) -> dict[Member, set[Change]]:
+        return {self._member: {Change("resource", uri) for uri in uris}}
 
     def notified(self, notification: codec.Notification) -> None:
         method, params = notification.method, notification.params
@@ -207,6 +205,7 @@ class Proxy(Front):
             else:
                 parse = partial(parse_result, kind=types.JSONObject, method=method)
                 result = (await rounds.see_through(link, method, params, relay, parse))[0]
+            await link.connection.backlog.catch_up()  # What came before the result goes before it.
             # This request may be carrying the question of another.
             while relay.questions and len(relays) > 1:
                 await next(iter(relay.questions.values())).wait()

@@ -8,10 +8,11 @@ from contextlib import suppress
 import httpx
 import trio
 
+from ... import codec
 from ..._protocol.sse import Event, EventParser
 from ...auth.discovery import Challenge
 from ...auth.web import bare
-from ...errors import AuthError, HTTPError, MCPError, ProtocolError, TransportError
+from ...errors import AuthError, DecodeError, HTTPError, MCPError, ProtocolError, TransportError
 from .network import Lane, Network
 
 JSON, EVENTS = "application/json", "text/event-stream"
@@ -132,6 +133,9 @@ class Reply:
         for secret in " ".join([*values, *request.url.params.values()]).split():
             text = text.replace(secret, "...") if len(secret) >= 8 else text
         error = HTTPError(self.status, headers, text[:_SHOWN])
+        with suppress(DecodeError):
+            if isinstance(message := codec.decode(text.encode()), codec.ErrorResponse):
+                error.args = (f"HTTP {self.status}: {message.error.message[:_SHOWN]!r}",)
         if self.status == 401:
             advice = f"Check the token, or sign in with `trio-mcp auth login {bare(request.url)}`"
         elif self.status == 403 and Challenge.of(headers).error == "insufficient_scope":

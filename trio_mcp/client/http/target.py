@@ -43,6 +43,8 @@ class HTTP:
             raise ValueError("`url` must be an HTTP or HTTPS URL with a host") from None
         self._url = parsed.copy_with(userinfo=b"", fragment=None)
         self._headers = checked_headers(headers or {})
+        if not isinstance(auth, httpx.Auth | None):
+            raise TypeError("`auth` must be an httpx.Auth. For a bearer token, pass `token=`")
         if token is not None and (auth is not None or "authorization" in self._headers):
             raise ValueError("Pass only one of `token`, `auth` and an Authorization header")
         if client is not None and (verify is not True or proxy is not None):
@@ -77,9 +79,6 @@ class HTTP:
                 transport = Streamable(endpoint, connection, last_words)
                 try:
                     yield transport
-                except BaseException as error:
-                    connection.broke(error)
-                    raise
                 finally:
                     transport.stop()
             await transport.end_session()
