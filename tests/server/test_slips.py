@@ -1,13 +1,18 @@
 """Slips of a server's author or of a model, which must not end in a leak or a wrong call."""
 
 import dataclasses
+import itertools
 import json
 import math
+import pathlib
+import threading
+from contextlib import asynccontextmanager
 from typing import Annotated, TypedDict
 
 import msgspec
 import pydantic
 import pytest
+import trio
 
 import trio_mcp
 from tests.server.wire import META, raw
@@ -44,6 +49,11 @@ class Tree(msgspec.Struct):
 @dataclasses.dataclass
 class Limited:
     n: pydantic.PositiveInt
+
+
+@dataclasses.dataclass
+class Account:
+    is_admin: bool = dataclasses.field(default=False, init=False)
 
 
 ANN = {"name": "ann"}
@@ -164,6 +174,8 @@ async def test_middleware_can_fail_a_tool_call_and_must_return_a_result(caplog):
         (hinted(lambda n: n, n=Limited), "msgspec.Meta"),
         (hinted(lambda n=pydantic.Field(1, ge=0): n, n=int), "msgspec.Meta"),  # noqa: B008
         (hinted(lambda n: n, n=Public | Limited), "tag=True"),
+        (hinted(lambda n: n, n=list[Account]), "is_admin"),
+        (lambda self: None, "method of an instance"),
         (lambda ctx: None, "trio_mcp.Context"),
     ],
 )
@@ -223,3 +235,79 @@ async def test_nan_is_found_beside_a_large_text(server):
     async with testing.connect(server) as client:
         with pytest.raises(EncodeError, match=r"arguments\.n"):
             await client.call_tool("f", {"text": "x" * 2**17, "n": [math.nan]})
+
+
+async def test_the_lifespan_outlasts_the_thread_of_a_cancelled_call():
+    steps, began, go_on = [], trio.Event(), threading.Event()
+
+    @asynccontextmanager
+    async def lifespan(server):
+        yield
+        steps.append("closed")
+
+    server = Server("careful", lifespan=lifespan, limits=trio_mcp.Limits(grace=60))
+
+    @server.tool
+    def write() -> None:
+        trio.from_thread.run_sync(began.set)
+        go_on.wait()
+        steps.append("written")
+
+    async def call_and_leave():
+        async with testing.connect(server) as client, trio.open_nursery() as calls:
+            calls.start_soon(client.call_tool, "write")
+            await began.wait()
+            calls.cancel_scope.cancel()
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(call_and_leave)
+        await began.wait()
+        await trio.testing.wait_all_tasks_blocked()
+        go_on.set()
+    assert steps == ["written", "closed"]
+
+
+@pytest.mark.parametrize("rerun", [False, True])
+async def test_a_call_that_has_ended_cannot_ask(server, rerun):
+    kept = []
+
+    @server.tool(rerun=rerun)
+    async def keep(ctx: Context) -> None:
+        kept.append(ctx)
+
+    async with testing.connect(server, answers=[True]) as client:
+        await client.call_tool("keep")
+        with pytest.raises(trio_mcp.CapabilityError, match=r"has ended|is running"):
+            await kept[0].elicit("Still there?", bool)
+
+
+async def test_a_rerun_whose_question_keeps_changing_fails_soon(server):
+    numbers = itertools.count()
+
+    @server.tool(rerun=True)
+    async def restless(ctx: Context) -> str:
+        return str(await ctx.elicit(f"Is it {next(numbers)}?", bool))
+
+    async with testing.connect(server, answers=[True] * 3) as client:
+        with pytest.raises(RemoteError, match="its question changes"):
+            await client.call_tool("restless")
+
+
+async def test_a_stateless_server_says_why_it_cannot_ask_a_legacy_client():
+    server = Server("forgetful", stateless=True)
+
+    @server.tool(rerun=True)
+    async def confirm(ctx: Context) -> str:
+        return str(await ctx.elicit("Sure?", bool))
+
+    async with testing.connect(server, era="legacy", transport="http", answers=[True]) as client:
+        with pytest.raises(trio_mcp.CapabilityError, match="stateless"):
+            await client.call_tool("confirm")
+
+
+@pytest.mark.parametrize("value", [{"a": math.nan}, pathlib.Path("notes.txt")])
+async def test_a_resource_sends_no_stand_in_for_its_value(server, value):
+    server.resource("a://b", name="b")(lambda: value)
+    async with testing.connect(server) as client:
+        with pytest.raises(RemoteError):
+            await client.read_resource("a://b")

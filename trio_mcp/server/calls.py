@@ -19,7 +19,7 @@ import trio
 from .. import types
 from .._concurrency import raise_unless_fault
 from .._protocol.failures import parse_params
-from ..errors import INTERNAL_ERROR, OVERLOADED, InvalidParamsError, RPCError
+from ..errors import INTERNAL_ERROR, OVERLOADED, CapabilityError, InvalidParamsError, RPCError
 from .context import RequestContext
 
 if TYPE_CHECKING:
@@ -61,6 +61,8 @@ class Call:
         self.changed()
         try:
             while not requests.keys() <= self._answers.keys():
+                if self.finished:  # A task that the call left behind is asking.
+                    raise CapabilityError("The call has ended, so its client cannot be asked")
                 await self.wait()
             return {key: self._answers.pop(key) for key in requests}
         finally:

@@ -101,6 +101,7 @@ class RequestContext(Context):
     # Computed on demand, since most calls look at none of them.
     state = property(lambda self: self.session.runtime.state)
     user = property(lambda self: self.exchange.user or self.session.user)
+    threads = property(lambda self: self.session.runtime.threads)
     headers = property(lambda self: self.exchange.headers)
     request_id = property(lambda self: self.exchange.request.id)
     protocol_version = property(lambda self: self.revision.version)
@@ -180,12 +181,17 @@ class RequestContext(Context):
             await self.session.runtime.tasks.adopt(self.call)
         await trio.lowlevel.checkpoint()
 
+    async def ask(self, *questions: Question[Any]) -> list[Any]:
+        if self.session.server.stateless and not self.revision.modern:
+            raise CapabilityError("A stateless server cannot ask a client of an earlier revision")
+        return await super().ask(*questions)
+
     async def _answers(self, questions: Sequence[Question[Any]]) -> list[types.JSONObject]:
         requests = [self.revision.question(question.request) for question in questions]
         if not self.revision.modern:
             return [await self._request(request) for request in requests]
         if self.asker is None:
-            raise CapabilityError("Only a tool, a prompt or a resource can ask the client")
+            raise CapabilityError("Only a tool, prompt or resource that is running can ask")
         keys = [self._unique(question.key or "question") for question in questions]
         answers = await self.asker.ask(dict(zip(keys, requests, strict=True)))
         return [answers[key] for key in keys]

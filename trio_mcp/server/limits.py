@@ -18,5 +18,5 @@ class Limits(Struct, frozen=True, kw_only=True):
     task_ttl: float = 3600.0
     #: Resources that one listener may subscribe to.
     max_subscriptions: int = 10_000
-    #: Seconds that calls get to finish after the input ends.
+    #: Seconds that calls get to finish after the input ends, and that threads then get.
     grace: float = 2.0

@@ -2,13 +2,13 @@
 
 import math
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable
 from typing import Any
 
 import trio
 
 from ..errors import OVERLOADED, RPCError
 from ..tools.context import Context
+from .middleware import CallNext
 
 _MAX_USERS = 100_000
 
@@ -27,7 +27,7 @@ class RateLimit:
         # Least recently seen first: what each may still spend, and when that was so.
         self._allowances: OrderedDict[str | None, tuple[float, float]] = OrderedDict()
 
-    async def __call__(self, ctx: Context, call_next: Callable[[Context], Awaitable[Any]]) -> Any:
+    async def __call__(self, ctx: Context, call_next: CallNext) -> Any:
         key, now = ctx.user.key if ctx.user else None, trio.current_time()
         left, then = self._allowances.pop(key, (self._burst, now))
         # Each `trio.run` has a clock of its own, so in a later one the time may be earlier.

@@ -3,7 +3,7 @@
 import os
 import time
 from base64 import urlsafe_b64decode, urlsafe_b64encode
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from hashlib import sha256
 from typing import Any
@@ -12,11 +12,12 @@ import msgspec
 import trio
 
 from .. import codec, types
-from ..errors import InvalidParamsError
+from ..errors import INTERNAL_ERROR, InvalidParamsError, RPCError
 from .calls import Body, fingerprint
 from .context import RequestContext
 
 _MIN_KEY_LENGTH = 32
+_MAX_SETBACKS = 3
 
 
 class _State(msgspec.Struct, array_like=True):
@@ -25,6 +26,8 @@ class _State(msgspec.Struct, array_like=True):
     expires: float
     # By key: the digest of the question, and its answer if it has one yet.
     asked: dict[str, tuple[str, types.JSONObject | None]]
+    # Rounds in a row in which an answer was of no use, because its question had changed.
+    setbacks: int
 
 
 class Reruns:
@@ -42,20 +45,31 @@ class Reruns:
     async def run(self, ctx: RequestContext, body: Body) -> Any:
         request, given = fingerprint(ctx), ctx.known_params.input_responses or {}
         if (sealed := ctx.known_params.request_state) is None:
-            replay = _Replay({key: (None, answer) for key, answer in given.items()})
+            replay, setbacks = _Replay({key: (None, answer) for key, answer in given.items()}), 0
         else:
-            asked = self._open(sealed, request).asked.items()
-            replay = _Replay(
-                {k: (d, given.get(k) if old is None else old) for k, (d, old) in asked}
-            )
+            last = self._open(sealed, request)
+            known = {
+                k: (d, given.get(k) if old is None else old) for k, (d, old) in last.asked.items()
+            }
+            replay, setbacks = _Replay(known), last.setbacks
         ctx.asker = replay
-        with replay.scope:
-            result = await body()
+        try:
+            with replay.scope:
+                result = await body()
+        finally:
+            ctx.asker = None
         if not replay.missing:
             return result
+        if (setbacks := setbacks + 1 if replay.has_discarded else 0) >= _MAX_SETBACKS:
+            message = (
+                "A `rerun=True` function must ask the same each round, but its question changes"
+            )
+            raise RPCError(INTERNAL_ERROR, message)
         # A key of its own makes the worker put its name on the state, so that the retry finds it.
         prefix = f"{ctx.session.runtime.worker.id}." if self._is_private else ""
-        state = codec.encode(_State(request, prefix, time.time() + self._ttl, replay.asked))
+        state = codec.encode(
+            _State(request, prefix, time.time() + self._ttl, replay.asked, setbacks)
+        )
         sealed = prefix + self._fernet.encrypt(state).decode()
         return types.InputRequiredResult(replay.missing, sealed)
 
@@ -85,10 +99,11 @@ class Reruns:
 
 
 class _Replay:
-    def __init__(self, known: dict[str, tuple[str | None, types.JSONObject | None]]) -> None:
+    def __init__(self, known: Mapping[str, tuple[str | None, types.JSONObject | None]]) -> None:
         self._known = known
         self.scope = trio.CancelScope()
         self.asked: dict[str, tuple[str, types.JSONObject | None]] = {}
+        self.has_discarded = False
         self.missing: types.InputRequests = {}
 
     async def ask(self, requests: types.InputRequests) -> types.InputResponses:
@@ -99,6 +114,7 @@ class _Replay:
             answered, answer = self._known.get(key, (None, None))
             if answer is None or answered not in (None, digest):
                 self.missing[key] = request
+                self.has_discarded |= answer is not None
             else:
                 answers[key] = answer
             self.asked[key] = (digest, answers.get(key))

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import PurePath
 from typing import Any, Literal, TypedDict, Unpack
 
 import msgspec
 
-from .. import codec, types
+from .. import types
 from .._protocol.uri_template import UriTemplate
 from ..tools.context import Context
 from ..tools.function import Function, Signature
 from ..tools.hints import schema_for
-from ..tools.undeclared import drop_undeclared
+from ..tools.output import as_json
 
 
 class ResourceOptions(TypedDict, total=False):
@@ -82,9 +83,9 @@ class Resource:
             return types.ResourceContents(uri, None, blob, mime_type or "application/octet-stream")
         if isinstance(value, str):
             return types.ResourceContents(uri, value, None, mime_type or "text/plain")
-        data = codec.encode(value)
-        if self._returns and drop_undeclared(plain := codec.parse(data), self._returns):
-            data = codec.encode(plain)
+        if isinstance(value, PurePath):
+            raise TypeError(f"{self.function.name} returns a path: return what the file holds")
+        data, _ = as_json(value, self._returns)
         return types.ResourceContents(uri, data.decode(), None, mime_type or "application/json")
 
 

@@ -11,6 +11,7 @@ import trio
 
 from .._concurrency import open_nursery
 from .._protocol.changes import Change
+from ..tools.threads import Threads
 from .calls import Calls
 from .listeners import Listeners
 from .tasks import Tasks
@@ -33,6 +34,7 @@ class Runtime:
         self.calls = Calls(self)
         self.tasks = Tasks(self)
         self.listeners = Listeners()
+        self.threads = Threads()
         origin = f"{server.runtimes.id}.{os.getpid()}"
         self.worker = Worker(server.store, f"trio-mcp:{server.info.name}", origin, self.listeners)
         self.requests = self.in_flight = 0
@@ -54,17 +56,21 @@ class Runtime:
         # In a task of its own, so that the lifespan never sees the exceptions of a user's block.
         lifespan: Callable[[Server], Any] = self.server.lifespan or (lambda _: nullcontext())
         with self._scope:
-            async with lifespan(self.server) as self.state, open_nursery() as self.nursery:
-                await self.worker.start(self.nursery)
-                self._scope.shield = True
-                task_status.started()
-                await trio.sleep_forever()
+            async with lifespan(self.server) as self.state:
+                async with open_nursery() as self.nursery:
+                    await self.worker.start(self.nursery)
+                    self._scope.shield = True
+                    task_status.started()
+                    await trio.sleep_forever()
+                # A thread may be half way through a write, with something that the lifespan closes.
+                with trio.move_on_after(self.limits.grace):
+                    await self.threads.wait_for_all()
 
     def _stop(self) -> None:
         for guest in self.guests:
             guest.cancel()
         self.nursery.cancel_scope.cancel()
-        self._scope.relative_deadline = _CLEANUP_TIME
+        self._scope.relative_deadline = self.limits.grace + _CLEANUP_TIME
 
 
 class Runtimes:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, overload
@@ -13,15 +13,14 @@ import msgspec
 from .. import codec, types
 from .._protocol.changes import Change
 from .._protocol.revisions import SERVER_INFO
-from ..errors import ToolError, expect
-from ..tools.context import Context
+from ..errors import expect
 from ..tools.function import Function, Signature
-from ..tools.output import failure_from
 from ..tools.tool import Tool, ToolOptions
 from ..tools.toolbox import Toolbox
 from . import methods
 from .limits import Limits
 from .lists import Snapshot
+from .middleware import Middleware, chain
 from .prompts import Prompt, PromptOptions
 from .rerun import Reruns
 from .resources import Resource, ResourceOptions, Resources
@@ -29,12 +28,9 @@ from .runtime import Runtimes, running
 from .store import MemoryStore, Store
 
 if TYPE_CHECKING:
-    from .._protocol.tracing import Tracer
     from ..auth import Verifier
 
 F = TypeVar("F", bound=Callable[..., Any])
-CallNext = Callable[[Context], Awaitable[Any]]
-Middleware = Callable[[Context, CallNext], Awaitable[Any]]
 
 
 class ServerStatistics(msgspec.Struct, frozen=True):
@@ -112,13 +108,7 @@ class Server:
         self.reruns = Reruns(state_keys, self.limits.suspend_ttl)
         self.runtimes = Runtimes()
         self.result_meta = {SERVER_INFO: msgspec.Raw(codec.encode(self.info))}
-        self.dispatch: Callable[[Any], Awaitable[Any]] = methods.route
-        if trace:
-            from .._protocol.tracing import Tracer
-
-            middleware = [partial(_traced, Tracer(trace)), *middleware]
-        for layer in reversed(middleware):
-            self.dispatch = partial(_through, layer, self.dispatch)
+        self.dispatch = chain(middleware, trace, methods.route)
         self.tools.watchers.append(partial(self.list_changed, "tools"))
         if tools is not None:
             self.list_changed("tools")
@@ -275,24 +265,3 @@ def _decorator(function: Any, add: Callable[[Any], object]) -> Any:
         return function
 
     return decorate if function is None else decorate(function)
-
-
-async def _through(layer: Middleware, inner: Callable[[Any], Awaitable[Any]], ctx: Context) -> Any:
-    try:
-        result = await layer(ctx, inner)
-    except ToolError as error:
-        if ctx.method != "tools/call":
-            raise
-        return failure_from(error, ctx.method)
-    if result is None:
-        raise TypeError(f"The middleware {layer!r} must return what `call_next` gave it")
-    return result
-
-
-async def _traced(tracer: Tracer, ctx: Context, call_next: CallNext) -> Any:
-    with tracer.span(ctx.method, ctx.name, ctx.protocol_version or "", ctx.meta) as span:
-        span.set_request_id(ctx.request_id)
-        result = await call_next(ctx)
-        if result.get("isError") if isinstance(result, dict) else getattr(result, "is_error", 0):
-            span.tool_failed()
-        return result

@@ -12,6 +12,7 @@ from .. import types
 from .._concurrency import call_back
 from .._protocol import capabilities
 from .questions import Elicit, ElicitURL, Question, Roots, Sample
+from .threads import Threads
 
 if TYPE_CHECKING:
     from ..auth.user import User
@@ -56,6 +57,7 @@ class Context:
     protocol_version: str | None = None
     client_info: types.Implementation | None = None
     client_capabilities = types.ClientCapabilities()
+    threads = Threads()
 
     def __init__(self, on_progress: OnProgress | None = None) -> None:
         self._on_progress = on_progress

@@ -7,20 +7,16 @@ from functools import partial
 from typing import Any, get_args, get_origin, get_type_hints
 
 import msgspec
-import trio
 
 from .. import codec
 from .._protocol.failures import parse_params
 from ..errors import InvalidParamsError
 from ..types import JSONObject
 from .context import Context
-from .hints import decoder_for, refuse_pydantic, schema_for
+from .hints import decoder_for, refuse_hidden_fields, refuse_pydantic, schema_for
 from .repair import repair
 from .undeclared import find_undeclared, has_classes
 
-MAX_THREADS = 64
-# Apart from Trio's default limiter, so that stuck tools cannot starve DNS look-ups or file I/O.
-_limiter = trio.lowlevel.RunVar[trio.CapacityLimiter | None]("trio_mcp threads", None)
 _Parameter = inspect.Parameter
 _asdict = msgspec.structs.asdict
 
@@ -49,13 +45,19 @@ class Function:
         self._context_name = next((n for n, h in self.hints.items() if _is_context(h)), None)
         self.takes_context = self._context_name is not None
         if self.takes_context and not self._is_async:
-            raise TypeError(f"{self.name} takes a Context, so it must be `async def`")
+            raise TypeError(
+                f"{self.name} takes a Context, so it must be `async def`. "
+                "Do its blocking work in trio.to_thread.run_sync."
+            )
         parameters = inspect.signature(function).parameters
         hidden.add(self._context_name)
         self.parameters = [p for p in parameters.values() if p.name not in hidden]
         if any(p.kind in (_Parameter.POSITIONAL_ONLY, p.VAR_POSITIONAL) for p in self.parameters):
             raise TypeError(f"{self.name} must take its arguments by name")
-        if "ctx" in parameters.keys() - hidden - self.hints.keys():
+        unannotated = parameters.keys() - hidden - self.hints.keys()
+        if "self" in unannotated:
+            raise TypeError(f"{self.name} takes `self`: register the method of an instance")
+        if "ctx" in unannotated:
             raise TypeError(f"Annotate the `ctx` of {self.name} as trio_mcp.Context")
         self.description, self.described = _read_docstring(docstring)
 
@@ -64,14 +66,7 @@ class Function:
             return self._function(**{**arguments, self._context_name: ctx})  # type: ignore[no-any-return]
         if self._is_async:
             return self._function(**arguments)  # type: ignore[no-any-return]
-        if (limiter := _limiter.get()) is None:
-            _limiter.set(limiter := trio.CapacityLimiter(MAX_THREADS))
-        return trio.to_thread.run_sync(
-            partial(self._function, **arguments),
-            limiter=limiter,
-            abandon_on_cancel=True,
-            thread_name=self.name,
-        )
+        return ctx.threads.run(partial(self._function, **arguments), self.name)
 
 
 class Signature:
@@ -89,6 +84,7 @@ class Signature:
         )
         try:
             self.schema = schema_for(struct, closed=not ignore_unknown)
+            refuse_hidden_fields(struct)
             self._decode = decoder_for(struct)
         except (TypeError, NameError) as error:
             raise TypeError(f"In the parameters of {function.name}: {error}") from None

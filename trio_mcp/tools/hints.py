@@ -1,7 +1,7 @@
 """Type hints as JSON Schema that hosts accept: a plain root, and references only for recursion."""
 
 from collections.abc import Iterator
-from dataclasses import is_dataclass
+from dataclasses import fields, is_dataclass
 from pathlib import PurePath
 from typing import Any, get_args, get_type_hints, is_typeddict
 
@@ -49,13 +49,23 @@ def decoder_for(hint: Any) -> Any:
 
 def refuse_pydantic(hint: Any) -> None:
     """msgspec would ignore Pydantic's constraints, and let in what they are meant to keep out."""
+    for kind in map(type, _parts(hint)):
+        if kind.__module__.partition(".")[0] in ("pydantic", "annotated_types"):
+            raise TypeError(f"{kind.__name__} has no effect: use Annotated[T, msgspec.Meta()]")
+
+
+def refuse_hidden_fields(hint: Any) -> None:
+    """msgspec would let the caller set a field that the class keeps out of its constructor."""
+    for part in _parts(hint):
+        if is_dataclass(part) and (hidden := [f.name for f in fields(part) if not f.init]):
+            raise TypeError(f"a caller could set `{hidden[0]}`, although it has `init=False`")
+
+
+def _parts(hint: Any) -> Iterator[Any]:
+    """The hint, the hints and annotations inside it, and those of its classes' fields."""
     parts, seen = [hint], set()
     while parts:
-        part = parts.pop()
-        if type(part).__module__.partition(".")[0] in ("pydantic", "annotated_types"):
-            raise TypeError(
-                f"{type(part).__name__} has no effect: use Annotated[T, msgspec.Meta()]"
-            )
+        yield (part := parts.pop())
         parts += get_args(part)
         if isinstance(part, type) and part not in seen:
             seen.add(part)

@@ -60,12 +60,7 @@ class Output:
         return result
 
     def _structured(self, value: Any) -> types.CallToolResult:
-        data = codec.encode(value)
-        structured = _decode(data)
-        if (path := find_non_finite(value, data)) is not None:
-            raise ToolError(f"The tool's `result{path}` is not a finite number")
-        if self._classes and drop_undeclared(structured, self._classes):
-            data = codec.encode(structured)
+        data, structured = as_json(value, self._classes)
         if self._check is not None:
             try:
                 self._check(data)
@@ -75,6 +70,15 @@ class Output:
         if self._wrapped or (self.schema is None and not isinstance(structured, dict)):
             structured = {"result": structured}
         return types.CallToolResult([types.TextContent(text)], structured)
+
+
+def as_json(value: Any, classes: types.JSONObject | None) -> tuple[bytes, Any]:
+    """A result as bytes and as plain values, with only the fields that its schema declares."""
+    data = codec.encode(value)
+    plain = _decode(data)
+    if (path := find_non_finite(value, data)) is not None:
+        raise ToolError(f"The function's `result{path}` is not a finite number")
+    return codec.encode(plain) if classes and drop_undeclared(plain, classes) else data, plain
 
 
 def failure(message: str) -> types.CallToolResult:

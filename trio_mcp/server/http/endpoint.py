@@ -59,7 +59,7 @@ class Endpoint:
         if isinstance(message, codec.Request):
             return self._post_request(message, is_modern, request, reply)
         if not is_modern:
-            return self._sessions.find(request).post_notice(message, request, reply)
+            return self._sessions.find(request).post([message], request, reply)
         _check_supported(request)
         if not isinstance(message, codec.Notification):
             raise Refusal(400, f"A client of revision {version} sends no responses.")
@@ -108,7 +108,7 @@ class Endpoint:
         lines = batches.split(request.body, session.revision)
         if not 0 < len(lines) <= self.runtime.limits.max_calls:
             raise refusal
-        return session.post_batch([self._item(line, request) for line in lines], request, reply)
+        return session.post([self._item(line, request) for line in lines], request, reply)
 
     def _item(self, line: bytes, request: HTTPRequest) -> BatchItem:
         try:

@@ -108,7 +108,7 @@ class HTTPSession(Session):
                     while self.responses or trio.current_time() < self._used_at + timeout:
                         since = trio.current_time() if self.responses else self._used_at
                         await trio.sleep_until(since + timeout)
-                    self.close()
+                    nursery.cancel_scope.cancel()
         finally:
             self.close()
 
@@ -143,11 +143,8 @@ class HTTPSession(Session):
         self._start(_SessionExchange(message, request, self, stream), params, stream.finish)
         return self._in_use(delivery.run_when_needed)
 
-    async def post_notice(self, message: BatchItem, request: HTTPRequest, reply: Reply) -> None:
-        await self._take(message, request)
-        await self._in_use(reply.whole, 202)
-
-    async def post_batch(self, items: list[BatchItem], request: HTTPRequest, reply: Reply) -> None:
+    async def post(self, items: list[BatchItem], request: HTTPRequest, reply: Reply) -> None:
+        """Take a batch, or a lone message that needs no answer."""
         asked = []
         for item in items:
             if isinstance(item, codec.Request) or (
