@@ -322,3 +322,21 @@ def test_a_stdio_call_imports_nothing_heavy():
     )
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "trio" in imported and not imported & {"rich", "httpx", "hypothesis", "cryptography"}
+
+
+def test_a_file_in_a_package_can_import_from_it(tmp_path):
+    (inner := tmp_path / "shop" / "api").mkdir(parents=True)
+    (inner.parent / "__init__.py").write_text("PRICE = 7")
+    (inner / "__init__.py").touch()
+    (inner / "main.py").write_text(
+        "import trio_mcp\n"
+        "from .. import PRICE\n"
+        "server = trio_mcp.Server('shop')\n"
+        "server.tool(lambda n: PRICE // n, name='share')\n"
+    )
+    assert cli("call", inner / "main.py", "share", "n=1").stdout == "7\n"
+    assert "--wire" in cli("call", inner / "main.py", "share", "n=0", status=1).stderr
+
+
+def test_an_unquoted_command_line_gets_a_hint():
+    assert "goes in quotes" in cli("inspect", "python", "server.py", status=2).stderr

@@ -79,7 +79,9 @@ async def call(terminal: Terminal, client: Client, name: str, given: arguments.G
     if terminal.as_json:
         terminal.print_json(result)
     if result.is_error:
-        fail(result.text or f"{name} failed.")
+        is_masked = result.text.endswith("with an internal error")
+        hint = ". The server's log has the cause; --wire shows that of a subprocess." * is_masked
+        fail((result.text or f"{name} failed.") + hint)
     if not terminal.as_json:
         structured = result.structured_content
         stand_in = (

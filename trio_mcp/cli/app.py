@@ -46,4 +46,6 @@ def _usage_error(error: typer.TyperException) -> str:
     if (message := error.format_message()).startswith("Usage:"):
         return message
     command = getattr(getattr(error, "ctx", None), "command_path", "trio-mcp")
+    if "extra argument" in message:
+        message += ". A command line as TARGET goes in quotes."
     return f"Error: {one_line(message)} See `{command} --help`."

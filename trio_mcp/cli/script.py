@@ -6,6 +6,7 @@
 import ast
 import sys
 import traceback
+from itertools import takewhile
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -58,7 +59,12 @@ def serve(spec: str, args: list[str], redis: str | None = None, **http_options: 
     module = ModuleType("__main__" if is_main else f"_served_{path.stem}")
     module.__file__, sys.modules[module.__name__] = file, module
     sys.argv = [file, *args]
-    sys.path.insert(0, str(path.resolve().parent))
+    folder = path.resolve().parent
+    packages = [*takewhile(lambda p: (p / "__init__.py").is_file(), path.resolve().parents)]
+    # As for a script, and also as for `python -m`, so that a file in a package can import from it.
+    module.__package__ = ".".join(package.name for package in reversed(packages))
+    sys.path.insert(0, str(folder))
+    sys.path.extend(str(package.parent) for package in packages[-1:])
     Server.run = run_as_asked  # type: ignore[method-assign, assignment]
     exec(compile(tree, file, "exec"), vars(module))
     is_self_serving = is_main and (picks_transport or (is_foreign and _starts(tree)))

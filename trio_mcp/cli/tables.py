@@ -42,7 +42,7 @@ def print_server(report: dict[str, Any]) -> None:
     resources += [(t.uri_template, t) for t in report["resourceTemplates"] or ()]
     _print(
         ["Resource", "Type", "Description"],
-        [(uri, r.mime_type or "", _about(r) or r.name) for uri, r in resources],
+        [(uri, r.mime_type or "", _about(r)) for uri, r in resources],
     )
     _print(
         ["Prompt", "Arguments", "Description"],

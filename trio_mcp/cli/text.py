@@ -57,7 +57,7 @@ def explain(error: Exception) -> str:
     if isinstance(error, TransportError) and not (
         error.may_have_run or error.exit_code is not None
     ):
-        return f"{text}. Check TARGET, and that the server is installed or running."
+        return f"{text}. Check the command or URL, and that the server is installed or running."
     if isinstance(error, TransportError | ProtocolError):
         return f"{text}. --wire shows the traffic."
     return str(error)
