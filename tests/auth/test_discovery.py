@@ -165,3 +165,10 @@ async def test_metadata_that_is_packed_twice_is_not_unpacked(net):
     net.pages[RESOURCE_METADATA] = httpx.Response(200, headers=headers, stream=packed)
     with pytest.raises(AuthError, match="encoding"):
         await net.call(net.oauth())
+
+
+async def test_a_server_without_oauth_is_said_to_need_a_token(net):
+    net.challenge = "Bearer"
+    del net.pages[RESOURCE_METADATA]
+    with pytest.raises(AuthError, match=r"no OAuth.*--token"):
+        await net.oauth().sign_in()

@@ -149,3 +149,15 @@ async def test_a_verifiers_refusal_stays_text_and_its_crash_is_a_masked_503(serv
     assert crashed.status_code == 503
     assert "hunter2" not in crashed.text
     assert "hunter2" in caplog.text
+
+
+@pytest.mark.parametrize("no", [None, False])
+async def test_a_verifier_that_returns_no_user_refuses_the_token(nursery, no):
+    class Refusing(trio_mcp.auth.Verifier):
+        async def verify(self, token):
+            return no
+
+    url = await nursery.start(trio_mcp.serve_http, trio_mcp.Server("s", auth=Refusing()))
+    with pytest.raises(trio_mcp.AuthError, match="401"):
+        async with trio_mcp.connect(trio_mcp.HTTP(url, token="t")):
+            pass

@@ -21,13 +21,13 @@ URL = "http://127.0.0.1:1/mcp"
         (lambda: connect(URL, token="t"), "pass it to HTTP"),
         (lambda: connect(URL, timeout=5), "cancel scope"),
         (lambda: connect(URL, log_level="INFO"), "one of debug, info"),
-        (lambda: connect(URL, on_elicit=True), "`on_elicit` must be a function"),
-        (lambda: connect(URL, idle_timeout="5"), "`idle_timeout` must be a number"),
+        (lambda: connect(URL, on_elicit=True), "`on_elicit` takes a function"),
+        (lambda: connect(URL, idle_timeout="5"), "`idle_timeout` takes a number"),
         (lambda: connect(HTTP(URL, auth="t")), "pass `token=`"),
         (lambda: connect(Stdio(["python", "server.py"])), "`command` and each of `args`"),
         (lambda: connect(Stdio("python", ["server.py", 8000])), "each of `args`"),
         (lambda: connect(Stdio("python", env={"KEY": None})), "KEY is a NoneType"),
-        (lambda: connect(Stdio("python", stderr=sys.stderr)), "`stderr` must be a function"),
+        (lambda: connect(Stdio("python", stderr=sys.stderr)), "`stderr` takes a function"),
     ],
 )
 async def test_a_wrong_argument_is_named(make, words):

@@ -1,5 +1,7 @@
 """Messages on a shared wire that name no request."""
 
+import json
+
 import pytest
 import trio
 
@@ -78,3 +80,16 @@ async def test_an_update_inside_a_resource_reaches_its_listener(wanted):
         for uri in ("other:///a/b", "file:///a/b"):
             fake.send(method="notifications/resources/updated", params={"uri": uri})
         assert (await anext(changes)).uri == "file:///a/b"
+
+
+async def test_a_banner_without_a_newline_does_not_hide_the_first_answer(era, autojump_clock):
+    fake = Fake(era)
+    ((method, result), *_) = fake.script.items()
+
+    def greet(request):
+        answer = json.dumps({"result": result, "jsonrpc": "2.0", "id": request["id"]})
+        fake.end.sink.send_nowait(f"starting{answer}".encode())
+
+    fake.script[method] = greet
+    async with fake.connect(era=era) as client:
+        assert (client.era, trio.current_time()) == (era, 0)

@@ -208,3 +208,10 @@ async def test_a_slow_server_gets_no_stray_initialize(modern, clock):
 
     async with modern.connect():
         assert modern.kinds == ["server/discover"]
+
+
+async def test_an_old_server_that_sits_on_a_notification_still_gets_later_calls(old, clock):
+    old.on("x/wave")(lambda request: request.hang())
+    async with old.connect() as client:
+        await client.notify("x/wave")
+        assert (await client.call_tool("a")).text == "a"

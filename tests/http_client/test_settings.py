@@ -8,10 +8,11 @@ import pytest
 import trio
 
 import trio_mcp
+from tests.client.helpers import Bench, assert_alive
 from tests.http_client.scripted import Scripted, text
 from tests.httpd.sockets import tls_contexts
 from trio_mcp import HTTP, AuthError, HTTPError, MCPError, ProtocolError, TransportError
-from trio_mcp.auth import StoredAuth
+from trio_mcp.auth import StaticTokens, StoredAuth
 
 pytestmark = pytest.mark.filterwarnings("error")
 SECRET = "s3cr3t-value"
@@ -210,10 +211,25 @@ async def test_the_users_client_keeps_its_settings_apart_from_the_read_timeout(s
     assert headers["accept"] == "application/json, text/event-stream"
 
 
+@pytest.mark.parametrize("has_own_client", [False, True])
 @pytest.mark.parametrize("headers", [{"Authorization": "Bearer ada"}, {"X-User": "ada"}])
-async def test_a_cookie_for_one_callers_headers_is_not_kept_for_the_next(server, headers):
-    server.on("tools/call")(lambda r: r.answer(text("ok"), {"Set-Cookie": "user=ada"}))
-    async with server.connect() as client:
-        await client.call_tool("a", headers=headers)
-        await client.call_tool("a")
-    assert "cookie" not in server.seen("tools/call")[1].headers
+async def test_a_cookie_for_one_callers_headers_is_not_kept(server, headers, has_own_client):
+    server.on("tools/call")(lambda r: r.answer(text("ok"), {"Set-Cookie": r.params["name"]}))
+    async with (
+        httpx.AsyncClient(trust_env=False) as http,
+        trio_mcp.connect(HTTP(server.url, client=http if has_own_client else None)) as client,
+    ):
+        await client.call_tool("machine=7")
+        await client.call_tool("user=ada", headers=headers)
+        await client.call_tool("last=1")
+    assert server.seen("tools/call")[-1].headers["cookie"] == "machine=7"
+
+
+async def test_another_users_call_does_not_cost_a_legacy_client_its_session(nursery):
+    server = Bench(auth=StaticTokens({"ann-token": "ann", "bob-token": "bob"}))
+    url = await nursery.start(trio_mcp.serve_http, server)
+    async with trio_mcp.connect(HTTP(url, token="ann-token"), era="legacy") as client:
+        with pytest.raises(AuthError, match="one user"):
+            await client.call_tool("echo", headers={"Authorization": "Bearer bob-token"})
+        await assert_alive(client)
+        assert client.statistics().handshakes == 1

@@ -181,8 +181,9 @@ async def test_a_server_that_needs_sign_in_waits_for_it(nursery):
         assert (await anext(pool.events())).kind == pool.states["s"] == "sign_in_needed"
         with pytest.raises(AuthError):
             await pool.client("s")
+        with pytest.raises(AuthError):
+            await pool.toolbox.call("s_add", {"a": 1, "b": 2})
         await StoredAuth(url).save_token("a-token-for-this-test")
-        await pool.restart("s")
         assert (await pool.toolbox.call("s_add", {"a": 1, "b": 2})).text == "3"
 
 
@@ -256,3 +257,17 @@ async def test_a_disabled_tool_that_the_server_lacks_is_reported(tmp_path):
         warning = (await until(pool.events(), "warning"))[-1]
         assert "['a_die']" in warning.reason
         assert "a_variable" not in pool.toolbox
+
+
+async def test_a_config_may_say_which_tools_to_include_and_exclude(tmp_path):
+    chosen = entry(FIXTURE, includeTools=["pid", "die"], excludeTools=["die"])
+    async with open_pool(config_file(tmp_path, a=chosen), wait=60) as pool:
+        assert [tool.name for tool in pool.toolbox] == ["a_pid"]
+
+
+async def test_a_misspelt_exclusion_exposes_nothing(tmp_path):
+    tools = {"a": {"exclude": ["a_die"]}}
+    async with open_pool(config_file(tmp_path, a=FIXTURE), tools=tools, wait=60) as pool:
+        assert list(pool.toolbox) == []
+        with pytest.raises(trio_mcp.MCPError, match="no tool named a_die"):
+            await pool.client("a")

@@ -163,13 +163,14 @@ class Peer:
     def _refuse(self, line: bytes, error: DecodeError, post: Callable[[bytes], None]) -> bool:
         if self.pending.find(error.id) and b'"jsonrpc"' in line and b'"method"' not in line:
             error.is_response = True  # though it has neither a result nor an error
+        wants_answer = self._receiver.stray(line, error)
         if error.is_response and error.id is not None:
             self.pending.finish(error.id, ProtocolError(f"The answer is unreadable. {error}"))
         elif error.is_response and type(line) is Oversized:
             # An answer too large to show its id could be anybody's, and nobody may be left waiting.
             for outgoing in list(self.pending.calls()):
                 self.give_up(outgoing, ProtocolError(f"An answer is unreadable. {error}"))
-        if not self._receiver.stray(line, error) or error.is_response:
+        if not wants_answer or error.is_response:
             return False
         post(unreadable_response(error))
         return True

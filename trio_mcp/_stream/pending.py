@@ -12,6 +12,7 @@ from trio.lowlevel import Abort, current_task, reschedule, wait_task_rescheduled
 
 from .. import codec, types
 from .._lenient import find_non_finite
+from .._protocol.headers import Bindings
 from .._protocol.revisions import SUBSCRIPTION_ID
 from ..errors import EncodeError, MCPError, TransportError
 
@@ -27,9 +28,9 @@ class Outgoing:
     """One request, as the side that waits sees it. `on_message` runs in the waiting task."""
 
     on_message: Callable[[codec.Notification], Awaitable[None]] | None = None
-    # For transports that have headers: the caller's own, and the called tool if it is known.
+    # For transports that have headers: the caller's own, and those that mirror a tool's arguments.
     headers: Mapping[str, str] = MappingProxyType({})
-    tool: types.Tool | None = None
+    bindings: Bindings = MappingProxyType({})
     # The `Context` that the server's questions about this request are passed on to.
     forward_to: Any = None
 

@@ -23,23 +23,17 @@ if TYPE_CHECKING:
     from .verifier import StaticTokens as StaticTokens
     from .verifier import Verifier as Verifier
 
-_MODULES = {
-    "ClientCredentials": "machine",
-    "Credential": "store",
-    "CredentialStore": "store",
-    "EnterpriseManaged": "machine",
-    "FileStore": "store",
-    "JWTVerifier": "jwt",
-    "MemoryStore": "store",
-    "OAuth": "oauth",
-    "OAuthClient": "store",
-    "StaticTokens": "verifier",
-    "StoredAuth": "flow",
-    "User": "user",
-    "Verifier": "verifier",
-    "WorkloadIdentity": "machine",
-    "open_browser": "browser",
+_EXPORTS = {
+    "browser": "open_browser",
+    "flow": "StoredAuth",
+    "jwt": "JWTVerifier",
+    "machine": "ClientCredentials EnterpriseManaged WorkloadIdentity",
+    "oauth": "OAuth",
+    "store": "Credential CredentialStore FileStore MemoryStore OAuthClient",
+    "user": "User",
+    "verifier": "StaticTokens Verifier",
 }
+_MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 __all__ = list(_MODULES)
 
 

@@ -52,7 +52,8 @@ class Guard:
         if scheme.lower() != "bearer":
             raise self._refusal(401, None, "A bearer token is needed.", (), resource, metadata_url)
         try:
-            user = await self._verifier.verify(token.strip())
+            if not (user := await self._verifier.verify(token.strip())):
+                raise AuthError("The token is not valid.")
             if user.expires_at is not None and user.expires_at <= time.time():
                 raise AuthError("The token has expired.")
         except AuthError as error:

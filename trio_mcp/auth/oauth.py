@@ -77,7 +77,7 @@ class OAuth(Grant):
             client = draft.client
             if not client and working and registered == callback.uri:
                 client = working.client
-            client = client or await self._register(metadata, callback.uri)
+            client = client or await self._register(found, callback.uri)
             verifier = secrets.token_urlsafe(48)
             query = {
                 "response_type": "code",
@@ -113,7 +113,8 @@ class OAuth(Grant):
             raise AuthError(f"Sign-in was refused: {reason.strip()[:300]!r}")
         return str(answer["code"])
 
-    async def _register(self, metadata: IssuerMetadata, redirect_uri: str) -> OAuthClient:
+    async def _register(self, found: Discovery, redirect_uri: str) -> OAuthClient:
+        metadata = found.metadata
         if self._metadata_url and metadata.client_id_metadata_document_supported:
             return OAuthClient(self._metadata_url, metadata.issuer, auth_method="none")
         if not metadata.registration_endpoint:
@@ -133,6 +134,11 @@ class OAuth(Grant):
         }
         headers, body = {"Content-Type": "application/json"}, msgspec.json.encode(request)
         reply = await self._web.send("POST", metadata.registration_endpoint, headers, body)
+        if found.guessed and reply.status in (401, 404, 405):
+            raise AuthError(
+                f"{metadata.issuer} offers no OAuth sign-in. "
+                "If you have a token for it, save that with `trio-mcp auth login --token`."
+            )
         if error := tokens.refusal(reply):
             raise error
         granted = reply.parse(_Registration)

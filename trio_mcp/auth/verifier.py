@@ -31,10 +31,10 @@ class Verifier(ABC):
         self.implies = implies
 
     @abstractmethod
-    async def verify(self, token: str) -> User:
-        """Return the token's user. It is called for every request.
+    async def verify(self, token: str) -> User | None:
+        """Return the token's user, or `None` to refuse it. It is called for every request.
 
-        Raise `AuthError` to refuse the token: the client sees the message. Any other exception
+        Raise `AuthError` to refuse it with a message for the client. Any other exception
         means that the token could not be checked; it is logged, and the client gets a 503.
         """
 

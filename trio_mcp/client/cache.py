@@ -3,16 +3,24 @@
 from collections import OrderedDict
 
 import trio
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from .. import types
 from .._protocol.changes import Change
+from .._protocol.headers import Bindings
 from .._protocol.schema import Schema
 from ..errors import ProtocolError
 
 _MAX_SIZE = 64 * 2**20
 _OVERHEAD = 256
 Key = tuple[str, str | None]
+
+
+class KnownTool(Struct):
+    bindings: Bindings
+    output_schema: types.JSONObject | None
+    #: Made on first use, since most listed tools are never called.
+    checker: Schema | None = None
 
 
 class Cache:
@@ -22,8 +30,7 @@ class Cache:
         self._size = 0
         #: Rises with each invalidation, so that an answer which crossed one is not kept.
         self.epoch = 0
-        self.tools: dict[str, types.Tool] = {}
-        self._output_schemas: dict[str, Schema] = {}
+        self.tools: dict[str, KnownTool] = {}
 
     def __len__(self) -> int:
         return len(self._results)
@@ -40,22 +47,16 @@ class Cache:
             while self._size > _MAX_SIZE:
                 self._drop(next(iter(self._results)))
 
-    def learn(self, tools: list[types.Tool]) -> None:
-        for tool in tools:
-            self.tools[tool.name] = tool
-            self._output_schemas.pop(tool.name, None)
-
     def check_output(self, name: str, result: types.CallToolResult) -> None:
         """Hold a result against its tool's `outputSchema`, if the tool was listed."""
         if (tool := self.tools.get(name)) is None or tool.output_schema is None:
             return
         try:
-            if (schema := self._output_schemas.get(name)) is None:
-                schema = self._output_schemas[name] = Schema(tool.output_schema)
+            tool.checker = tool.checker or Schema(tool.output_schema)
         except ValueError as error:
             message = f"{name!r} ran, but its result cannot be checked. {error}"
             raise ProtocolError(message) from None
-        if problem := schema.problem(result.structured_content):
+        if problem := tool.checker.problem(result.structured_content):
             message = f"The result of {name!r} does not match its outputSchema: {problem}"
             raise ProtocolError(message)
 
@@ -65,7 +66,6 @@ class Cache:
             return self._drop(("resources/read", change.uri))
         if change.kind == "tools":
             self.tools.clear()
-            self._output_schemas.clear()
         for key in [key for key in self._results if key[0].startswith(f"{change.kind}/")]:
             self._drop(key)
 

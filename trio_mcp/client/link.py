@@ -142,8 +142,8 @@ class Link:
             if (revision := self.greeting.revision).modern:
                 meta |= self.answers.meta(revision, caller.forward_to)
         outgoing = Outgoing(id, method, {**params, "_meta": meta} if meta else params)
-        if method == "tools/call":
-            outgoing.tool = self.cache.tools.get(params.get("name", ""))
+        if method == "tools/call" and (known := self.cache.tools.get(params.get("name", ""))):
+            outgoing.bindings = known.bindings
         if caller is not NOBODY or self._hears_all:
             outgoing.on_message = partial(caller.receive, self.connection)
             outgoing.headers, outgoing.forward_to = caller.headers, caller.forward_to

@@ -12,6 +12,7 @@ from msgspec import Raw
 from .. import codec, types
 from ..errors import DecodeError, InvalidParamsError, ProtocolError
 from . import rounds
+from .cache import KnownTool
 from .exchange import NOBODY, Caller, parse_result
 
 if TYPE_CHECKING:
@@ -76,8 +77,7 @@ async def get_page(link: Link, listing: Listing, cursor: str | None, refresh: bo
     parse = partial(_parse_page, link, listing)
     page = await fetch(link, listing.method, params, NOBODY, refresh, parse)
     if isinstance(page, types.ListToolsResult):
-        page.tools = [tool for tool in page.tools if _is_usable(link, tool)]
-        link.cache.learn(page.tools)
+        page.tools = [tool for tool in page.tools if _learn(link, tool)]
     return page
 
 
@@ -124,11 +124,14 @@ def _name_of(entry: Raw) -> str:
         return repr(bytes(entry)[:200].decode(errors="replace"))
 
 
-def _is_usable(link: Link, tool: types.Tool) -> bool:
+def _learn(link: Link, tool: types.Tool) -> bool:
+    """Keep what calls to the tool need, and say whether it can be called at all."""
     try:
         if tool.input_schema.get("type", "object") != "object":
             raise ValueError("its input schema is not that of an object")
-        link.transport.check_tool(tool)
+        link.cache.tools[tool.name] = KnownTool(
+            link.transport.bindings_of(tool), tool.output_schema
+        )
     except ValueError as error:
         link.warn(f"Left out {tool.name!r:.200} from tools/list: {error}")
         return False

@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias, TypedDict, TypeVar, cast, get_args
 from .. import types
 from .._protocol.revisions import REVISIONS
 from .._stream.wires import Tap
+from ..errors import expect
 
 T = TypeVar("T")
 MaybeAsync: TypeAlias = T | Awaitable[T]
@@ -66,12 +67,10 @@ def checked(options: Options) -> Options:
         if name not in Options.__optional_keys__:
             hint = f": {_ELSEWHERE[name]}" if name in _ELSEWHERE else ""
             raise TypeError(f"Unknown client option {name}{hint}")
-        if name in _CALLBACKS and not (value is None or callable(value)):
-            raise TypeError(f"`{name}` must be a function")
-        if name in _NUMBERS and not (
-            value is None or (isinstance(value, int | float) and value >= 0)
-        ):
-            raise TypeError(f"`{name}` must be a number, and not a negative one")
+        if name in _CALLBACKS:
+            expect(name, value, Callable | None, "a function")
+        if name in _NUMBERS:
+            expect(name, value, int | float | None, "a number")
     options = cast(Options, {name: value for name, value in options.items() if value is not None})
     if (era := options.get("era", "auto")) not in ("auto", "modern", "legacy", *REVISIONS):
         raise ValueError(f'`era` must be "auto", "modern", "legacy" or a revision, not {era!r}')

@@ -12,10 +12,12 @@ import trio
 from .._concurrency import open_nursery
 from .._stream.process import open_child
 from .._stream.wires import MemoryWire, wire_for
+from ..errors import expect
 from ..server.runtime import Runtime
 from ..server.stdio import serve_wire
 from .connection import Connection
-from .transport import Transport, open_wire
+from .transport import Transport
+from .wire import open_wire
 
 _stderr_logger = logging.getLogger("trio_mcp.stderr")
 
@@ -43,8 +45,7 @@ class Stdio:
         for name, value in (self.env or {}).items():
             if not isinstance(value, str | os.PathLike):
                 raise TypeError(f"`env` must hold strings, but {name} is a {type(value).__name__}")
-        if not (self.stderr is None or callable(self.stderr)):
-            raise TypeError("`stderr` must be a function that takes a line, such as print")
+        expect("stderr", self.stderr, Callable | None, "a function of one line, such as print")
 
     @asynccontextmanager
     async def open(self, connection: Connection) -> AsyncIterator[Transport]:

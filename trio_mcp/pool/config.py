@@ -35,7 +35,11 @@ class Entry:
     url: str = field(default="", repr=False)
     headers: dict[str, str] = field(default_factory=dict, repr=False)
     exclude: list[str] = field(default_factory=list)
+    include: list[str] | None = None
     problem: str | None = None
+
+    def allows(self, tool: str) -> bool:
+        return tool not in self.exclude and (self.include is None or tool in self.include)
 
     def opener(self, stderr: Callable[[str], object] | None = None) -> Opener:
         """What `connect` takes."""
@@ -59,6 +63,8 @@ class _Written(msgspec.Struct, rename="camel"):
     http_url: str | None = None
     headers: dict[str, _Scalar] | None = None
     disabled_tools: list[str] | None = None
+    exclude_tools: list[str] | None = None
+    include_tools: list[str] | None = None
 
 
 def read_config(
@@ -179,7 +185,8 @@ def _entry(name: str, written: _Written, variables: Mapping[str, str], folder: P
     def path(value: str) -> str:
         return os.path.expanduser(expand(value))
 
-    entry = Entry(name, exclude=written.disabled_tools or [])
+    exclude = [*(written.disabled_tools or ()), *(written.exclude_tools or ())]
+    entry = Entry(name, exclude=exclude, include=written.include_tools)
     if bool(url := written.url or written.server_url or written.http_url) == bool(written.command):
         raise ValueError('it needs either "command" or "url"')
     if url:

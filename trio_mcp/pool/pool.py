@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from copy import copy
 from functools import partial
 from typing import Any, Literal, Unpack
 
@@ -17,7 +18,7 @@ from ..client.connect import Target, connect
 from ..client.events import History, Reader
 from ..client.listening import wanted_changes
 from ..client.options import Options, checked
-from ..errors import InvalidParamsError
+from ..errors import AuthError, InvalidParamsError
 from ..tools.tool import Tool
 from ..tools.toolbox import Approver, SourceOptions, Toolbox
 from .config import Entry, read_config
@@ -112,16 +113,23 @@ class _PoolToolbox(Toolbox):
 
     async def _find(self, name: str) -> Tool:
         """The tool of a server that is still starting is worth a wait."""
-        pool, hint = self._pool, ""
-        for server, member in pool._members.items():
+        down = None
+        for server, member in self._pool._members.items():
             if name.startswith(member.prefix) and name not in self._aliases:
+                member.retry_sign_in()
                 await member.started()
                 if member.state != "connected":
-                    hint = f". The server {server!r} is down: {summary(member.error)}"
+                    down = server, member.error
         try:
             return await super()._find(name)
-        except InvalidParamsError as error:
-            raise InvalidParamsError(f"{error}{hint}") from None
+        except InvalidParamsError as unknown:
+            if down is None:
+                raise
+            server, error = down
+            if isinstance(error, AuthError):
+                raise copy(error) from None
+            reason = f"{unknown}. The server {server!r} is down: {summary(error)}"
+            raise InvalidParamsError(reason) from None
 
 
 @asynccontextmanager
@@ -155,9 +163,9 @@ async def open_pool(
                 own = checked(options | (options_for(name) if options_for else {}))
                 chosen = (tools or {}).get(name, {}).copy()
                 chosen.setdefault("prefix", re.sub(r"[^\w.-]", "_", name, flags=re.A))
-                disabled = entries[name].exclude if name in entries else ()
+                entry = entries.get(name) or Entry(name)
                 opening, report = partial(_connect, server, own), partial(pool._report, name)
-                member = ToolSource(opening, report, max_restarts, pool.toolbox, chosen, disabled)
+                member = ToolSource(opening, report, max_restarts, pool.toolbox, chosen, entry)
                 pool._members[name] = member
                 nursery.start_soon(member.run, name=f"trio_mcp server {name}")
             with trio.move_on_after(wait):

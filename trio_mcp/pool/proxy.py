@@ -26,9 +26,9 @@ from ..errors import DecodeError, MCPError
 from ..server import calls, methods
 from ..server.context import RequestContext
 from ..server.server import Server
+from .audience import Audience, Passage, connect_for
 from .front import Front, passed_on
 from .member import Member
-from .relay import Audience, Relay, connect_for
 
 _HANDSHAKES = ("initialize", "server/discover")
 _OURS = {*_HANDSHAKES, "ping", "logging/setLevel", "subscriptions/listen"}
@@ -192,30 +192,30 @@ class Proxy(Front):
 
     async def _forward(self, ctx: RequestContext) -> Any:
         link, method, params = self._member.client._link, ctx.method, ctx.params
-        relays = self._audience.relays
+        passages = self._audience.passages
         revision = link.greeting.revision
         if ctx.revision.modern and not revision.modern:
             params.pop("inputResponses", None)
             for key in _OF_THE_HOP:
                 params["_meta"].pop(key, None)
-        relays[ctx] = relay = Relay(ctx)
+        passages[ctx] = passage = Passage(ctx)
         try:
             if revision is ctx.revision:
-                result: Any = await link.request(method, params, relay)
+                result: Any = await link.request(method, params, passage)
             else:
                 parse = partial(parse_result, kind=types.JSONObject, method=method)
-                result = (await rounds.see_through(link, method, params, relay, parse))[0]
+                result = (await rounds.see_through(link, method, params, passage, parse))[0]
             await link.connection.backlog.catch_up()  # What came before the result goes before it.
             # This request may be carrying the question of another.
-            while relay.questions and len(relays) > 1:
-                await next(iter(relay.questions.values())).wait()
+            while passage.questions and len(passages) > 1:
+                await next(iter(passage.questions.values())).wait()
             return result
         except trio.Cancelled:
             self._audience.abandoned.add(ctx.sender)
             raise
         finally:
-            del relays[ctx]
-            for scope in relay.questions:
+            del passages[ctx]
+            for scope in passage.questions:
                 scope.cancel()
 
 

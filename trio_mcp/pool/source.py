@@ -1,6 +1,6 @@
 """A pool's server as a source of tools, which follow its list and its restarts."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
@@ -13,6 +13,7 @@ from ..client.client import Client
 from ..errors import AuthError, MCPError, TransportError
 from ..tools.context import Context
 from ..tools.toolbox import SourceOptions, Toolbox
+from .config import Entry
 from .member import Member
 
 # Seconds for a server that has connected to list its tools.
@@ -20,7 +21,7 @@ _LISTING_TIME = 120.0
 
 
 class ToolSource(Member):
-    """`disabled` are the tools that the config file leaves out."""
+    """Unlike `options`, the config's `entry` may name tools that the server no longer has."""
 
     def __init__(
         self,
@@ -29,11 +30,11 @@ class ToolSource(Member):
         max_restarts: int,
         toolbox: Toolbox,
         options: SourceOptions,
-        disabled: Collection[str],
+        entry: Entry,
     ) -> None:
         super().__init__(connect, self._load_tools, self._tell, max_restarts)
         self._on_event, self._toolbox, self._options = report, toolbox, options
-        self._disabled = frozenset(disabled)
+        self._entry = entry
         self._has_tools = False
         #: What the names of its tools and prompts begin with.
         self.prefix = f"{options['prefix']}_" if options["prefix"] else ""
@@ -45,18 +46,18 @@ class ToolSource(Member):
     async def list_tools(self, *, refresh: bool = False) -> list[types.Tool]:
         has_tools = self.client.capabilities.tools is not None
         tools = await self.client.list_tools(refresh=refresh) if has_tools else []
-        if not self._has_tools and (unknown := self._disabled - {tool.name for tool in tools}):
-            reason = f"`disabledTools` has {sorted(unknown)}, but the server has no such tool"
+        named = {*self._entry.exclude, *(self._entry.include or ())}
+        if not self._has_tools and (unknown := named - {tool.name for tool in tools}):
+            reason = f"The config names tools that the server lacks: {sorted(unknown)}"
             logger.warning("%s", reason)
             self._tell("warning", reason)
-        return [tool for tool in tools if tool.name not in self._disabled]
+        return [tool for tool in tools if self._entry.allows(tool.name)]
 
     async def call_tool(
         self, name: str, arguments: Mapping[str, Any], *, check: bool, forward_to: Context | None
     ) -> types.CallToolResult:
         if self.state != "connected":
-            if self.state == "sign_in_needed":  # The user may have signed in since.
-                self.restart()
+            self.retry_sign_in()
             await self.ready()
         try:
             return await self.client.call_tool(name, arguments, check=check, forward_to=forward_to)
@@ -70,6 +71,11 @@ class ToolSource(Member):
 
     def listen(self, *, tools: bool) -> AbstractAsyncContextManager[Any]:
         return self.client.listen(tools=tools)
+
+    def retry_sign_in(self) -> None:
+        """The user may have signed in since the server was last tried."""
+        if self.state == "sign_in_needed":
+            self.restart()
 
     def _tell(self, kind: str, reason: str) -> None:
         self._on_event(kind, reason)

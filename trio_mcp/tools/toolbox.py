@@ -122,8 +122,9 @@ class Toolbox:
         """Add a server's tools: all of them, or none and a `ValueError` that says why."""
         source = _Import(client, options)
         listed = await client.list_tools(refresh=True)
-        # A misspelt name in `rules` would leave a tool without its approval.
-        if missing := {*(source.include or ()), *source.own_rules} - {t.name for t in listed}:
+        # A misspelt name would leave a tool exposed, or without its approval.
+        named = {*(source.include or ()), *source.exclude, *source.own_rules}
+        if missing := named - {tool.name for tool in listed}:
             raise ValueError(f"The server has no tool named {', '.join(sorted(missing))}")
         self._update(source, listed)
         self._imports.append(source)

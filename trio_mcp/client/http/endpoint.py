@@ -3,11 +3,13 @@
 from contextlib import nullcontext
 
 import httpx
+import trio
 
 from ...auth.web import MAX_REDIRECTS, bare
-from ...errors import MCPError
+from ...errors import MCPError, TransportError
 from ..connection import Connection
 from ..transport import Headers
+from . import turns
 from .network import Network
 from .reply import EVENTS, JSON, Reply, failed
 
@@ -29,6 +31,7 @@ class Endpoint:
         connection: Connection,
     ) -> None:
         self.url, self._auth, self._network, self._connection = url, auth, network, connection
+        self._notices = trio.CapacityLimiter(turns.MAX_NOTICES)
         self._headers = {method: {**headers, **own} for method, own in _BY_METHOD.items()}
 
     async def send(
@@ -37,12 +40,15 @@ class Endpoint:
         url = url or self.url
         # A call that brings its own credential is made on somebody else's behalf.
         auth = None if "authorization" in headers else self._auth
+        # A caller's headers may say who is calling, and a cookie then stands for that user.
+        is_shared = all(name.startswith(("mcp-", "last-event-id")) for name in headers)
         merged = {**self._headers[method], **headers}
         for _ in range(MAX_REDIRECTS + 1):
             request = self._network.build(method, url, merged, body)
-            reply = await (self._sign(request, auth) if auth else self._send(request, True))
-            if b"set-cookie" in reply.headers and not _has_callers_headers(headers):
-                self._network.keep_cookies(reply.response)
+            if auth is None:
+                reply = await self._send(request, True, is_shared)
+            else:
+                reply = await self._sign(request, auth, is_shared)
             if reply.status not in (301, 302, 307, 308) or b"location" not in reply.headers:
                 return reply
             try:
@@ -66,6 +72,13 @@ class Endpoint:
         finally:
             await reply.finish()
 
+    async def notify(self, headers: Headers, body: bytes, url: httpx.URL | None = None) -> None:
+        """Deliver a notification or an answer, which a server has no reason to sit on."""
+        with self._connection.timers.limit(turns.NOTICE_TIME):
+            async with self._notices:
+                return await self.deliver(headers, body, url)
+        raise TransportError(f"The server did not accept a message within {turns.NOTICE_TIME:g} s")
+
     def resolve(self, base: httpx.URL, reference: bytes) -> httpx.URL:
         """The URL that the server names. Raises `ValueError` unless it is in the same origin."""
         try:
@@ -76,7 +89,7 @@ class Endpoint:
             raise ValueError(f"{bare(url)!r:.300} is in another origin")
         return url
 
-    async def _sign(self, request: httpx.Request, auth: httpx.Auth) -> Reply:
+    async def _sign(self, request: httpx.Request, auth: httpx.Auth, is_shared: bool) -> Reply:
         """Run an auth flow as httpx does, with our timers stopped while it may be signing in."""
         pause, url = self._connection.timers.paused, request.url
         flow = auth.async_auth_flow(request)
@@ -85,7 +98,7 @@ class Endpoint:
                 request = await anext(flow)
             while True:
                 is_ours = request.url is url or self._network.is_ours(request.url)
-                reply = await self._send(request, is_ours)
+                reply = await self._send(request, is_ours, is_shared)
                 if request.method == "DELETE":  # Nobody signs in to say goodbye.
                     return reply
                 try:
@@ -102,16 +115,11 @@ class Endpoint:
         finally:
             await flow.aclose()
 
-    async def _send(self, request: httpx.Request, is_ours: bool) -> Reply:
+    async def _send(self, request: httpx.Request, is_ours: bool, is_shared: bool) -> Reply:
         try:
-            response, lane = await self._network.send(request, is_ours)
+            response, lane = await self._network.send(request, is_ours, keeps_cookies=is_shared)
         except MCPError:
             raise
         except Exception as error:
             raise failed(error, request.url) from None
         return Reply(response, lane, self._network)
-
-
-def _has_callers_headers(headers: Headers) -> bool:
-    """These may say who is calling. A cookie could then stand for one user in the next's call."""
-    return not all(name.startswith(("mcp-", "last-event-id")) for name in headers)

@@ -11,9 +11,9 @@ from ..._protocol.sse import Event
 from ..._stream.wires import Wire
 from ...errors import MCPError, ProtocolError, TransportError
 from ..connection import Connection
-from ..transport import WireTransport, open_wire
+from ..wire import WireTransport, open_wire
 from .endpoint import Endpoint
-from .stream import Stream
+from .stream import EventStream
 
 _GREETING_TIME = 5.0
 
@@ -22,7 +22,7 @@ class _SSEWire(Wire):
     transport: WireTransport
 
     def __init__(
-        self, endpoint: Endpoint, stream: Stream, connection: Connection, posts: trio.Nursery
+        self, endpoint: Endpoint, stream: EventStream, connection: Connection, posts: trio.Nursery
     ) -> None:
         self._endpoint, self._stream = endpoint, stream
         self._connection, self._posts = connection, posts
@@ -53,26 +53,28 @@ class _SSEWire(Wire):
         for data in messages:
             if isinstance(message := codec.decode(data), codec.Request):
                 # Some servers answer the POST only once the call has ended.
-                self._posts.start_soon(self._post, data, message.id)
-            else:
-                await self._post(data, None)
-
-    async def _post(self, data: bytes, id: object) -> None:
-        pending = self.transport.peer.pending
-        outgoing = pending.find(id)
-        headers = outgoing.headers if outgoing else {}
-        try:
-            await self._endpoint.deliver(headers, data, self._url)
-        except MCPError as error:
-            if not pending.finish(id, error):
+                self._posts.start_soon(self._post_request, data, message.id)
+                continue
+            try:
+                await self._endpoint.notify({}, data, self._url)
+            except MCPError as error:
                 self._connection.warn(f"A message did not reach the server. {error}")
+
+    async def _post_request(self, data: bytes, id: object) -> None:
+        pending = self.transport.peer.pending
+        # If it was cancelled meanwhile, its notice may have gone ahead and could not stop it.
+        if outgoing := pending.find(id):
+            try:
+                await self._endpoint.deliver(outgoing.headers, data, self._url)
+            except MCPError as error:
+                pending.finish(id, error)
 
 
 async def run_fallback(
     endpoint: Endpoint, connection: Connection, *, task_status: trio.TaskStatus[WireTransport]
 ) -> None:
     """Give the transport and run it until the connection ends."""
-    stream = Stream(endpoint, {}, connection.max_message_size)
+    stream = EventStream(endpoint, {}, connection.max_message_size)
     async with aclosing(stream), open_nursery() as posts:
         wire = _SSEWire(endpoint, stream, connection, posts)
         await wire.greet()

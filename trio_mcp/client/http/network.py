@@ -100,13 +100,21 @@ class Network:
         return (url.scheme, url.netloc) == (self._url.scheme, self._url.netloc)
 
     async def send(
-        self, request: httpx.Request, is_ours: bool
+        self, request: httpx.Request, is_ours: bool, keeps_cookies: bool
     ) -> tuple[httpx.Response, Lane | None]:
         """The response, with its body unread, and the lane to `release` once it is closed."""
         if self._given is not None or not is_ours:
+            client = self.client()
+            earlier = [] if keeps_cookies else list(client.cookies.jar)
             # A plain `Auth` sets aside the client's own, which the caller has applied.
-            send = self.client().send
-            return await send(request, stream=True, auth=httpx.Auth(), follow_redirects=False), None
+            response = await client.send(
+                request, stream=True, auth=httpx.Auth(), follow_redirects=False
+            )
+            if not keeps_cookies and "set-cookie" in response.headers:
+                client.cookies.clear()  # httpx has stored them already.
+                for cookie in earlier:
+                    client.cookies.jar.set_cookie(cookie)
+            return response, None
         lane = self._idle.pop()[1] if self._idle else self._new_lane()
         try:
             response = await lane.handle_async_request(request)
@@ -114,11 +122,10 @@ class Network:
             await lane.aclose()
             raise
         response.request = request
+        if keeps_cookies and any(name.lower() == b"set-cookie" for name, _ in response.headers.raw):
+            self._cookies.extract_cookies(response)
+            self._has_cookies = True
         return response, lane
-
-    def keep_cookies(self, response: httpx.Response) -> None:
-        self._cookies.extract_cookies(response)
-        self._has_cookies = True
 
     async def release(self, lane: Lane) -> None:
         now = time.monotonic()

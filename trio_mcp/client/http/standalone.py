@@ -10,7 +10,7 @@ from ..connection import Connection
 from ..exchange import lacking
 from ..transport import SessionLost
 from .inbox import Inbox
-from .stream import Stream, is_final
+from .stream import EventStream, is_final
 from .turns import needs_turn
 
 # Some servers hold back the headers of a stream until its first event.
@@ -25,7 +25,7 @@ class Standalone:
 
     def __init__(
         self,
-        stream: Stream,
+        stream: EventStream,
         connection: Connection,
         inbox: Inbox,
         check_session: Callable[[], Awaitable[None]],

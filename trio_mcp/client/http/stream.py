@@ -15,7 +15,7 @@ def is_final(error: MCPError) -> bool:
     return isinstance(error, HTTPError) and not error.retryable and error.status != 409
 
 
-class Stream:
+class EventStream:
     """The events of one stream, over as many responses as it takes. It must be closed."""
 
     def __init__(

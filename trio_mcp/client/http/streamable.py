@@ -26,17 +26,17 @@ from ...errors import (
 )
 from ..backoff import Backoff
 from ..connection import Connection
-from ..transport import Headers, SessionLost, WireTransport
+from ..transport import Headers, SessionLost
+from ..wire import WireTransport
 from . import turns
 from .endpoint import Endpoint
 from .fallback import run_fallback
 from .inbox import Call, Inbox
 from .reply import EVENTS, JSON, Reply
 from .standalone import Standalone
-from .stream import Stream
+from .stream import EventStream
 
-_MAX_TOOLS = 10_000
-_NOTICE_TIME, _CLOSING_TIME = 30.0, 2.0
+_CLOSING_TIME = 2.0
 # The official SDKs long said this with status 400, where the spec asks for 404.
 _NO_SESSION = re.compile(rb"(?i)no valid session")
 
@@ -54,8 +54,6 @@ class Streamable:
         self._inbox = Inbox(connection, self._deliver)
         self._calls: set[Call] = set()
         self._turns = trio.Semaphore(turns.MAX_CALLS)
-        self._notices = trio.CapacityLimiter(turns.MAX_NOTICES)
-        self._bindings: dict[str, tuple[types.Tool, Bindings]] = {}
         self._session: Headers = {}
         self._standalone: Standalone | None = None
         self._lost_sessions = Backoff()
@@ -100,14 +98,15 @@ class Streamable:
         if connection.failure is not None:
             raise unsent(connection.failure)
         if self._standalone is None or self._standalone.scope.cancel_called:
-            stream = Stream(self._endpoint, self._common_headers(), connection.max_message_size)
+            headers, limit = self._common_headers(), connection.max_message_size
+            stream = EventStream(self._endpoint, headers, limit)
             self._standalone = Standalone(stream, connection, self._inbox, self._check_session)
             self._lost_sessions.opened()
         await self._standalone.watch(task_status)
 
-    def check_tool(self, tool: types.Tool) -> None:
-        if self._connection.revision and self._connection.revision.modern:
-            self._bindings_of(tool)
+    def bindings_of(self, tool: types.Tool) -> Bindings:
+        revision = self._connection.revision
+        return find_bindings(tool.input_schema) if revision and revision.modern else {}
 
     def stop(self) -> None:
         """Withdraw and fail the calls in flight, and leave a short time for the notices."""
@@ -130,16 +129,20 @@ class Streamable:
     async def _check_session(self) -> None:
         if not self._session:
             return
-        ping = Call(Outgoing(next(self._own_ids), "ping", {}), self._common_headers(), False)
         try:
-            with trio.move_on_after(_NOTICE_TIME):
-                await self._exchange(ping)
+            await self._ping()
         except SessionLost:
             # Each new session opens a new stream, so one that is lost at once would start a loop.
             if (delay := self._lost_sessions.next_delay()) is None:
                 raise TransportError("The server ends each session as soon as it begins") from None
             await trio.sleep(delay)
             raise
+
+    async def _ping(self) -> None:
+        """Raises `SessionLost` if the session is gone."""
+        ping = Call(Outgoing(next(self._own_ids), "ping", {}), self._common_headers(), False)
+        with trio.move_on_after(turns.NOTICE_TIME):
+            await self._exchange(ping)
 
     async def _initialize(self, call: Call) -> Answer:
         if self._standalone is not None:
@@ -192,7 +195,7 @@ class Streamable:
     async def _exchange(self, call: Call) -> Answer:
         connection, outgoing, headers = self._connection, call.outgoing, call.headers
         if call.is_modern:
-            bindings = self._bindings_of(outgoing.tool) if outgoing.tool else {}
+            bindings = outgoing.bindings
             # Headers must agree with the JSON, whatever objects it was made from.
             params = codec.parse(outgoing.data)["params"] if bindings else outgoing.params
             headers = {**headers, **mirror(outgoing.method, params or {}, bindings)}
@@ -216,7 +219,7 @@ class Streamable:
 
     async def _follow(self, call: Call, reply: Reply) -> Answer:
         connection = self._connection
-        stream = Stream(self._endpoint, call.headers, connection.max_message_size, reply)
+        stream = EventStream(self._endpoint, call.headers, connection.max_message_size, reply)
         try:
             while True:
                 for event in await self._next_events(call, stream):
@@ -232,7 +235,7 @@ class Streamable:
         finally:
             await stream.aclose()
 
-    async def _next_events(self, call: Call, stream: Stream) -> list[Event]:
+    async def _next_events(self, call: Call, stream: EventStream) -> list[Event]:
         while True:
             try:
                 return await stream.receive()
@@ -257,6 +260,9 @@ class Streamable:
         code, is_named = (answer.error.code, answer.id == outgoing.id) if answer else (None, False)
         is_gone = reply.status == 404 or (reply.status == 400 and _NO_SESSION.search(body))
         if is_gone and SESSION in call.headers and not (is_named and code == METHOD_NOT_FOUND):
+            if "authorization" in outgoing.headers:
+                await self._ping()  # Servers hide one user's session from another in this way.
+                raise AuthError("A legacy session serves one user, so connect once for each")
             raise SessionLost("The server has ended the session", may_have_run=False)
         # An HTTP+SSE server may refuse `initialize` here too, and it will not have read the id.
         may_be_old = outgoing.method == "initialize" and code != UNSUPPORTED_VERSION
@@ -278,21 +284,10 @@ class Streamable:
             return {**headers, **mirror(message.method, params or {}, {})}
         return headers
 
-    def _bindings_of(self, tool: types.Tool) -> Bindings:
-        known = self._bindings.get(tool.name)
-        if known is None or known[0] is not tool:
-            if len(self._bindings) >= _MAX_TOOLS:
-                self._bindings.clear()
-            known = self._bindings[tool.name] = tool, find_bindings(tool.input_schema)
-        return known[1]
-
     async def _deliver(self, headers: Headers, data: bytes) -> None:
         if self._connection.tap is not None:
             self._connection.tap("sent", data)
-        with self._connection.timers.limit(_NOTICE_TIME):
-            async with self._notices:
-                return await self._endpoint.deliver(headers, data)
-        raise TransportError(f"The server did not accept a message within {_NOTICE_TIME:g} s")
+        await self._endpoint.notify(headers, data)
 
     def _post_soon(self, headers: Headers, data: bytes) -> None:
         async def post() -> None:

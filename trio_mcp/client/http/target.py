@@ -10,6 +10,7 @@ import httpx
 from ..._concurrency import open_nursery
 from ..._protocol.headers import checked_headers
 from ...auth.web import bare, is_confidential, parse_url
+from ...errors import expect
 from ..connection import Connection
 from ..transport import Transport
 from .endpoint import Endpoint
@@ -43,8 +44,7 @@ class HTTP:
             raise ValueError("`url` must be an HTTP or HTTPS URL with a host") from None
         self._url = parsed.copy_with(userinfo=b"", fragment=None)
         self._headers = checked_headers(headers or {})
-        if not isinstance(auth, httpx.Auth | None):
-            raise TypeError("`auth` must be an httpx.Auth. For a bearer token, pass `token=`")
+        expect("auth", auth, httpx.Auth | None, "an httpx.Auth (for a bearer token, pass `token=`)")
         if token is not None and (auth is not None or "authorization" in self._headers):
             raise ValueError("Pass only one of `token`, `auth` and an Authorization header")
         if client is not None and (verify is not True or proxy is not None):

@@ -5,6 +5,7 @@ from contextvars import ContextVar
 MAX_CALLS = 512
 # Notifications and our answers have room of their own, so that calls cannot hold them up.
 MAX_NOTICES = 128
+NOTICE_TIME = 30.0
 
 #: False wherever a callback may run. One that uses the client cannot wait for a turn, since the
 #: calls that hold the turns may be waiting for that callback.

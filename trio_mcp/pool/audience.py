@@ -6,7 +6,7 @@ passed on only where they cannot reach the wrong client.
 
 from collections.abc import Iterator
 from contextlib import AbstractAsyncContextManager, suppress
-from typing import Any, get_args
+from typing import Any
 from weakref import WeakSet
 
 import trio
@@ -26,15 +26,14 @@ from ..client.exchange import Caller
 from ..client.options import Options
 from ..client.transport import Opener
 from ..errors import INTERNAL_ERROR, DecodeError, RPCError
-from ..server.context import RequestContext
+from ..server.context import _SEVERITY, RequestContext
 from ..server.session import Session
 
 # Notifications kept for a legacy session that does not read them. Later ones are dropped.
 _MAX_UNREAD = 1000
-_SEVERITY = {level: n for n, level in enumerate(get_args(types.LoggingLevel))}
 
 
-class Relay(Caller):
+class Passage(Caller):
     """One request on its way through."""
 
     def __init__(self, ctx: RequestContext) -> None:
@@ -71,7 +70,7 @@ class Audience:
 
     def __init__(self, exclusive: bool) -> None:
         self.exclusive = exclusive
-        self.relays: dict[RequestContext, Relay] = {}
+        self.passages: dict[RequestContext, Passage] = {}
         self.abandoned = Abandoned()
         self.sessions: WeakSet[Session] = WeakSet()
         #: The handshake of an exclusive legacy client, which can be asked at any time.
@@ -79,19 +78,19 @@ class Audience:
         self.initialized = trio.Event()
         self._notices = 0
 
-    def candidates(self) -> Iterator[Relay]:
+    def candidates(self) -> Iterator[Passage]:
         """The requests in flight, newest first, if they are known to be of one client."""
-        senders = (ctx.sender for ctx in self.relays)
+        senders = (ctx.sender for ctx in self.passages)
         first = next(senders, None)
         if self.exclusive or (
             all(sender == first for sender in senders) and not self.abandoned.by_other_than(first)
         ):
-            yield from reversed(self.relays.values())
+            yield from reversed(self.passages.values())
 
     async def tell(self, method: str, params: types.JSONObject) -> None:
-        if relay := next(self.candidates(), None):
-            await relay.tell(method, params)
-        elif not self.relays and (self.exclusive or not self.abandoned.by_other_than(None)):
+        if passage := next(self.candidates(), None):
+            await passage.tell(method, params)
+        elif not self.passages and (self.exclusive or not self.abandoned.by_other_than(None)):
             self._notices += 1
             notice = _Notice("tools", None, method, codec.encode(params), self._notices)
             for session in self.sessions:
@@ -134,13 +133,13 @@ class _Answers(Answers):
             await audience.initialized.wait()
             return await self._ask(request, revision, audience.home)
         able = (r for r in audience.candidates() if r.ctx.asker or not r.ctx.revision.modern)
-        if relay := audience.relays.get(forward_to) or next(able, None):
+        if passage := audience.passages.get(forward_to) or next(able, None):
             with trio.CancelScope() as scope:
-                relay.questions[scope] = ended = trio.Event()
+                passage.questions[scope] = ended = trio.Event()
                 try:
-                    return await self._ask(request, revision, relay.ctx)
+                    return await self._ask(request, revision, passage.ctx)
                 finally:
-                    del relay.questions[scope]
+                    del passage.questions[scope]
                     ended.set()
         raise RPCError(INTERNAL_ERROR, "The proxy cannot tell which of its clients to ask")
 
