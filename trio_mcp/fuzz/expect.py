@@ -92,6 +92,8 @@ class Sent:
     cancelled: bool = False
     # When the server answered a request that we sent after the cancellation.
     cancel_seen: float | None = None
+    # Whether its cancellation may have arrived first, on another connection.
+    overtaken: bool = False
     # For a ping: the requests that were cancelled just before it.
     after: Sequence["Sent"] = ()
     # The earlier pages or rounds of the same exchange, and their cursors and names.

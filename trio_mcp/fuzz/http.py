@@ -114,6 +114,7 @@ class HTTPWire(Wire):
 
     async def send(self, batch: list[Sent], chunk: int, patience: float) -> None:
         for sent in batch:
+            sent.overtaken = sent.cancelled
             if self._pause:
                 await trio.sleep(self._pause)
             if self.judge.revision == MODERN and sent.method == CANCELLED and not sent.flaw:

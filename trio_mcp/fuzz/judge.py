@@ -159,7 +159,7 @@ class Judge:
             violation.sent = sent
             self.violations.append(violation)
 
-    def _flag(self, check: str, cause: str, detail: str, sent: Sent | None, **how: bool) -> None:
+    def _flag(self, check: str, cause: str, detail: str, sent: Sent | None, **how: Any) -> None:
         if len(self.violations) < _MAX_VIOLATIONS:
             self.violations.append(Violation(check, cause, detail, sent, **how))
 
@@ -276,7 +276,8 @@ class Judge:
         return None
 
     def _after_cancel(self, sent: Sent, what: str) -> None:
-        if sent.cancel_seen and (late := trio.current_time() - sent.cancel_seen) > _CANCEL_GRACE:
+        seen = None if sent.overtaken else sent.cancel_seen
+        if seen and (late := trio.current_time() - seen) > _CANCEL_GRACE:
             detail = f"Request {sent.id!r} got {what} {late:.2f} s after its cancellation was read."
             cause = what + (" for a falsy id" if not sent.id and what == "a response" else "")
             advisory = self.revision != MODERN
