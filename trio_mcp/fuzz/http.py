@@ -113,8 +113,10 @@ class HTTPWire(Wire):
             await trio.aclose_forcefully(stream)
 
     async def send(self, batch: list[Sent], chunk: int, patience: float) -> None:
+        # Only its response head shows that a request reached the server before its cancellation.
+        for sent in (*self._open, *batch):
+            sent.overtaken |= sent.cancelled and not sent.status
         for sent in batch:
-            sent.overtaken = sent.cancelled
             if self._pause:
                 await trio.sleep(self._pause)
             if self.judge.revision == MODERN and sent.method == CANCELLED and not sent.flaw:

@@ -199,7 +199,9 @@ def _interrupt(kit: Kit, dice: Dice, subject: Subject, zero: bool) -> Iterator[C
     # One call is cancelled, and one with an id that is easily taken for its id is not.
     number = kit.writer.next_id()
     for target, *others in ([number, str(number)], [0 if zero else kit.writer.next_id()]):
-        start = step(*map(call, (target, *others)), wait=False, pause=0.03)
+        start = step(
+            *map(call, (target, *others)), wait=False, pause=0.12 if kit.target.url else 0.03
+        )
         stop = step(*[cancel(target)] * dice.pick((1, 1, 2)), pause=0.03 if others else seconds)
         yield Case([start, stop, step()], needs=2 * seconds)
     pairs = [m for request in (call(), call(), call()) for m in (request, cancel(request["id"]))]
