@@ -219,7 +219,7 @@ async def test_a_change_made_while_redis_is_down_arrives_afterwards(own_rig):
 
 
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
-async def test_forked_workers_are_replaced_and_end_with_their_parent(rig, tmp_path, ending):
+async def test_forked_workers_are_replaced_and_end_with_their_parent(rig, tmp_path, ending, capfd):
     port, pids = peers.free_port(), set()
     parent = Program(port, sys.executable, WORKER, port, rig.redis_url, tmp_path / "journal", 2)
 
@@ -247,6 +247,7 @@ async def test_forked_workers_are_replaced_and_end_with_their_parent(rig, tmp_pa
         parent.process.send_signal(ending)
         await until(is_closed)
         assert parent.process.wait() == (0 if ending == signal.SIGTERM else -ending)
+        assert capfd.readouterr().err.count(f"at http://127.0.0.1:{port}/mcp (no sign-in)\n") == 1
     finally:
         parent.kill()
 
@@ -268,3 +269,10 @@ async def test_a_failure_of_coredis_as_the_server_stops_is_quiet(rig, monkeypatc
         assert server.statistics().store_connected
     assert cleaned
     assert "store" not in caplog.text
+
+
+async def test_the_log_names_a_redis_that_is_down_but_not_its_password(caplog):
+    port = peers.free_port()
+    async with Server("lonely", store=RedisStore(f"redis://:hush@127.0.0.1:{port}")).running():
+        assert f"127.0.0.1:{port}" in caplog.text
+    assert "hush" not in caplog.text

@@ -12,7 +12,7 @@ def url():
     command = [sys.executable, Path(__file__).with_name("server.py"), "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
-            yield process.stderr.readline().split()[-1]
+            yield next(word for word in process.stderr.readline().split() if "://" in word)
         finally:
             process.terminate()
         assert (process.stderr.read(), process.wait()) == ("", 0)

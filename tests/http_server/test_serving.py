@@ -59,7 +59,7 @@ async def test_a_signal_with_streams_open_is_a_quiet_exit(number):
     with subprocess.Popen([sys.executable, "-c", PROGRAM], **pipes) as process:  # noqa: ASYNC220
         try:
             async with httpx.AsyncClient(trust_env=False) as http:
-                site = Site(http, process.stderr.readline().split()[-1], None)
+                site = Site(http, process.stderr.readline().split()[3], None)
                 session = await site.session()
                 streams = [await client.stream(*call("hang")) for client in (site, session)]
                 streams += [await site.stream("subscriptions/listen", LISTEN), await session.get()]

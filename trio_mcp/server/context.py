@@ -57,9 +57,16 @@ class InvocationParams(CommonParams):
     request_state: str | None = None
 
 
+_decode_invocation = msgspec.json.Decoder(InvocationParams).decode
+
+
 def read_known_params(request: codec.Request) -> CommonParams:
-    kind = InvocationParams if request.method in revisions.ASKING else CommonParams
-    return parse_params(request.params, kind)
+    if request.method not in revisions.ASKING:
+        return parse_params(request.params, CommonParams)
+    try:
+        return _decode_invocation(request.params or b"{}")  # which nearly every call takes
+    except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
+        return parse_params(request.params, InvocationParams)
 
 
 class Asker(Protocol):

@@ -14,16 +14,23 @@ from .server import Server
 from .stdio import serve_stdio
 
 
-def run(server: Server, port: int | None, http_options: dict[str, Any]) -> None:
+def run(
+    server: Server, port: int | None, http_options: dict[str, Any], *, quiet: bool = False
+) -> None:
     if port is None and http_options:
         raise TypeError(f"{', '.join(http_options)} only applies to HTTP: pass `port` too")
     if trio.lowlevel.in_trio_run():
         raise RuntimeError("Inside Trio, await serve_stdio(server) or serve_http(server) instead")
-    trio.run(_serve_until_signalled, server, port, http_options)
+    trio.run(_serve_until_signalled, server, port, http_options, quiet)
+
+
+def announce(server: Server, url: str) -> None:
+    warning = " (no sign-in)" if server.auth is None else ""
+    print(f"Serving {server.info.name} at {url}{warning}", file=sys.stderr, flush=True)
 
 
 async def _serve_until_signalled(
-    server: Server, port: int | None, http_options: dict[str, Any]
+    server: Server, port: int | None, http_options: dict[str, Any], quiet: bool
 ) -> None:
     stop = trio.Event()
     async with open_nursery() as nursery:
@@ -39,7 +46,8 @@ async def _serve_until_signalled(
 
             serve = partial(serve_http, server, port=port, stop=stop, **http_options)
             url = await nursery.start(serve)
-            print(f"Serving {server.info.name} at {url}", file=sys.stderr, flush=True)
+            if not quiet:
+                announce(server, url)
 
 
 async def _on_signal(end: Callable[[], None], task_status: trio.TaskStatus[None]) -> None:

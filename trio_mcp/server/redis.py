@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 import trio
 
@@ -31,6 +32,10 @@ class RedisStore:
             raise ValueError("A Redis URL starts with redis://, rediss:// or unix://")
         self._url, self._options = url, options
         self._clients: list[coredis.Redis[bytes]] = []
+
+    def __repr__(self) -> str:
+        url = urlsplit(self._url)
+        return f"<RedisStore {url.netloc.rpartition('@')[2] or url.path}>"  # without the password
 
     async def put(self, key: str, value: bytes, ttl: float) -> None:
         await self._command(lambda redis: redis.set(key, value, px=max(int(ttl * 1000), 1)))

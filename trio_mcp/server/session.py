@@ -57,7 +57,9 @@ class Session:
             self._revision_for(request.method, common.meta or _NO_META)
             raise
         meta = params.meta or _NO_META
-        revision = self._revision_for(request.method, meta)
+        revision = _MODERN.get(meta.version or "")
+        if revision is None or meta.capabilities is None:
+            revision = self._revision_for(request.method, meta)
         server, runtime = self.server, self.runtime
         runtime.requests += 1
         runtime.in_flight += 1

@@ -10,8 +10,9 @@ import traceback
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from .http.serve import listen
-from .main import run
+from .http.serve import listen, url_of
+from .http.settings import Settings
+from .main import announce, run
 from .server import Server
 from .store import MemoryStore
 
@@ -36,6 +37,7 @@ def supervise(server: Server, workers: int, port: int | None, options: dict[str,
         raise ValueError("Windows cannot fork workers: run one server for each port instead")
     host, anonymous = options.get("host", "127.0.0.1"), options.get("allow_anonymous", False)
     with listen(server, host, port, anonymous) as listening:
+        announce(server, url_of(listening, options.get("tls"), options.get("path", Settings.path)))
         _keep_running(server, workers, port, options | {"sock": listening})
 
 
@@ -94,7 +96,7 @@ if sys.platform != "win32":
         code = 1
         try:
             threading.Thread(target=follow_parent, daemon=True).start()
-            run(server, port, options)
+            run(server, port, options, quiet=True)
             code = 0
         except BaseException:
             traceback.print_exc()

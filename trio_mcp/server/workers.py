@@ -184,7 +184,9 @@ class Worker:
                 await self._store.subscribe(channels, self._receive, ready)
             except TransportError as error:
                 if self.is_connected or not tried.is_set():
-                    logger.warning("Serving without the store until it is back. %s", error)
+                    logger.warning(
+                        "Serving without the store until it is back. %s: %r", error, self._store
+                    )
                 self.is_connected = False
                 self._give_up_tunnels(error)
                 tried.set()

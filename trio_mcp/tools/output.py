@@ -47,6 +47,8 @@ class Output:
         if type(value) is self._scalar:
             text = types.TextContent(codec.encode(value).decode())
             return types.CallToolResult([text], {"result": value})
+        if type(value) is str and self.schema is None:
+            return types.CallToolResult([types.TextContent(value)])
         if self._is_text and not isinstance(value, (*_BLOCK_OR_TEXT, types.CallToolResult)):
             raise ToolError(f"The tool's result is {type(value).__name__}, and its hint says str")
         if self.schema is None and (content := _as_content(value, self._lists_blocks)) is not None:

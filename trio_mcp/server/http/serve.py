@@ -44,14 +44,11 @@ async def serve_http(
     if sock is not None:
         _check_exposure(server, sock.getsockname()[0], allow_anonymous)
     with sock or listen(server, host, port, allow_anonymous) as listening:
-        address, port = listening.getsockname()[:2]
-        address = _LOOPBACK_OF.get(address, address)
-        authority = f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
         async with running(server, is_shared=True) as runtime, open_nursery() as nursery:
             endpoint = app.start(runtime, nursery)
             if stop is not None:
                 nursery.start_soon(_when_set, stop, endpoint.drain)
-            task_status.started(f"{'https' if tls else 'http'}://{authority}{app.settings.path}")
+            task_status.started(url_of(listening, tls, app.settings.path))
             await serve(app, listening, settings=app.settings, tls=tls, stop=stop)
             nursery.cancel_scope.cancel()
 
@@ -64,6 +61,13 @@ def listen(server: Server, host: str, port: int, allow_anonymous: bool) -> socke
     except (OSError, OverflowError) as error:
         reason = f"Cannot listen on {host}, port {port}: {error}"
         raise TransportError(reason, may_have_run=False) from None
+
+
+def url_of(listening: socket.socket, tls: SSLContext | None, path: str) -> str:
+    address, port = listening.getsockname()[:2]
+    address = _LOOPBACK_OF.get(address, address)
+    host = f"[{address}]" if ":" in address else address
+    return f"{'https' if tls else 'http'}://{host}:{port}{path}"
 
 
 def _check_exposure(server: Server, host: str, allow_anonymous: bool) -> None:
