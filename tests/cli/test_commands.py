@@ -340,3 +340,8 @@ def test_a_file_in_a_package_can_import_from_it(tmp_path):
 
 def test_an_unquoted_command_line_gets_a_hint():
     assert "goes in quotes" in cli("inspect", "python", "server.py", status=2).stderr
+
+
+def test_a_file_that_serves_without_any_sdk_ends_cleanly(tmp_path):
+    (file := tmp_path / "plain.py").write_text("import sys\nprint(sys.stdin.read())")
+    assert cli("run", file, input="bye").stdout == "bye\n"

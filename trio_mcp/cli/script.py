@@ -68,6 +68,8 @@ def serve(spec: str, args: list[str], redis: str | None = None, **http_options: 
     Server.run = run_as_asked  # type: ignore[method-assign, assignment]
     exec(compile(tree, file, "exec"), vars(module))
     is_self_serving = is_main and (picks_transport or (is_foreign and _starts(tree)))
+    # A server written with no SDK at all has done its work by now.
+    is_self_serving |= is_main and "trio_mcp" not in mentions and "stdin" in mentions
     if not (served or is_self_serving):
         _find(module, file, name).run()
 
