@@ -454,3 +454,16 @@ async def test_a_status_with_a_json_rpc_error_shows_only_its_message(server):
     async with server.connect() as client:
         with pytest.raises(HTTPError, match=r"^HTTP 503: 'Come back later'$"):
             await client.call_tool("a")
+
+
+async def test_a_header_mismatch_in_a_callback_does_not_repeat_the_call(modern):
+    @modern.on("tools/call")
+    async def _(request):
+        if request.params["name"] != "pay":
+            return await request.reply(400, request.error(-32020))
+        await request.begin(event(request.progress(1)))
+
+    async with modern.connect() as client:
+        with pytest.raises(ProtocolError, match="32020"):
+            await client.call_tool("pay", on_progress=lambda *_: client.call_tool("other"))
+    assert [request.params["name"] for request in modern.seen("tools/call")].count("pay") == 1

@@ -10,7 +10,15 @@ from .. import codec, types
 from .._concurrency import call_back
 from .._protocol.headers import checked_headers
 from .._stream.pending import Answer, Outgoing, unsent
-from ..errors import CapabilityError, DecodeError, ProtocolError, RPCError, TransportError
+from ..errors import (
+    HEADER_MISMATCH,
+    CapabilityError,
+    DecodeError,
+    ProtocolError,
+    RemoteError,
+    RPCError,
+    TransportError,
+)
 from ..tools.context import Context, OnProgress
 from .connection import Connection
 
@@ -53,6 +61,11 @@ class Caller:
             # It is about some request of the callback's. Ours has begun to run.
             error.may_have_run = True
             raise
+        except RemoteError as error:
+            if error.code != HEADER_MISMATCH:
+                raise
+            # Taken for the answer to our request, this would have that sent again.
+            raise ProtocolError(f"A request made from a callback was refused: {error}") from error
 
 
 #: For a call that wants nothing but its result.

@@ -26,7 +26,7 @@ from ..client.exchange import Caller
 from ..client.options import Options
 from ..client.transport import Opener
 from ..errors import INTERNAL_ERROR, DecodeError, RPCError
-from ..server.context import _SEVERITY, RequestContext
+from ..server.context import SEVERITY, RequestContext
 from ..server.session import Session
 
 # Notifications kept for a legacy session that does not read them. Later ones are dropped.
@@ -105,7 +105,7 @@ class Audience:
 def _is_wanted(method: str, params: types.JSONObject, level: types.LoggingLevel | None) -> bool:
     if method != "notifications/message":
         return True
-    return level is not None and _SEVERITY.get(str(params.get("level")), 0) >= _SEVERITY[level]
+    return level is not None and SEVERITY.get(str(params.get("level")), 0) >= SEVERITY[level]
 
 
 class _Answers(Answers):

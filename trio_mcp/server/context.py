@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from .session import Session
 
 T = TypeVar("T")
-_SEVERITY = {level: n for n, level in enumerate(get_args(types.LoggingLevel))}
+SEVERITY = {level: n for n, level in enumerate(get_args(types.LoggingLevel))}
 _field = msgspec.field
 
 
@@ -169,9 +169,9 @@ class RequestContext(Context):
         await trio.lowlevel.checkpoint()
 
     async def log(self, level: types.LoggingLevel, data: Any, logger: str | None = None) -> None:
-        if level not in _SEVERITY:
-            raise ValueError(f"{level!r} is not a log level: use one of {', '.join(_SEVERITY)}")
-        if (wanted := self.log_level) is None or _SEVERITY[level] < _SEVERITY[wanted]:
+        if level not in SEVERITY:
+            raise ValueError(f"{level!r} is not a log level: use one of {', '.join(SEVERITY)}")
+        if (wanted := self.log_level) is None or SEVERITY[level] < SEVERITY[wanted]:
             return await trio.lowlevel.checkpoint()
         params = types.LoggingMessageNotificationParams(level, data, logger)
         await self.notify("notifications/message", params)

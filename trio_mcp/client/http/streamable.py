@@ -69,9 +69,7 @@ class Streamable:
         is_modern = revision.modern if revision else outgoing.method == "server/discover"
         if revision is None and is_modern:
             headers = {VERSION: outgoing.params["_meta"][PROTOCOL_VERSION]}
-        call = Call(
-            outgoing, {**outgoing.headers, **headers} if outgoing.headers else headers, is_modern
-        )
+        call = Call(outgoing, {**outgoing.headers, **headers}, is_modern)
         if outgoing.method == "initialize":
             return await self._initialize(call)
         if revision is None or outgoing.method in turns.FREE_METHODS or not turns.needs_turn.get():
@@ -120,10 +118,9 @@ class Streamable:
 
     async def end_session(self) -> None:
         if self._session:
+            headers = {**self._common_headers(), **self._session}
             with trio.move_on_after(_CLOSING_TIME), suppress(MCPError):
-                reply = await self._endpoint.send(
-                    "DELETE", {**self._common_headers(), **self._session}
-                )
+                reply = await self._endpoint.send("DELETE", headers)
                 await reply.aclose()
 
     async def _check_session(self) -> None:
@@ -148,18 +145,18 @@ class Streamable:
         if self._standalone is not None:
             self._standalone.scope.cancel()
         self._session = {}
+        endpoint, connection = self._endpoint, self._connection
         try:
             return await self._call(call)
         except (HTTPError, _OldTransport) as error:
             if self._is_stopped or getattr(error, "status", 405) not in (400, 404, 405):
                 raise
             try:
-                start = self._last_words.start
-                fallback = await start(run_fallback, self._endpoint, self._connection)
+                fallback = await self._last_words.start(run_fallback, endpoint, connection)
             except TransportError:
                 raise error from None
         assert isinstance(fallback, WireTransport)
-        self._connection.transport = fallback  # It takes our place from here on.
+        connection.transport = fallback  # It takes our place from here on.
         return await fallback.request(call.outgoing)
 
     async def _call(self, call: Call) -> Answer:
