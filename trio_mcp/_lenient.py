@@ -50,14 +50,17 @@ def without_surrogates(value: Any) -> Any:
     return _scrub(msgspec.to_builtins(value, builtin_types=[Raw], enc_hook=encode_other))
 
 
-def find_non_finite(value: Any, encoded: bytes) -> str | None:
-    """The path to a NaN or an infinity in `value`, which msgspec has silently encoded as null."""
+def find_non_finite(value: Any, encoded: bytes, decoded: Any = None) -> str | None:
+    """The path to a NaN or an infinity in `value`, which msgspec has silently encoded as null.
+
+    A caller that has read `encoded` back already gives that as `decoded`.
+    """
     if (len(encoded) > LARGE and _has_few_parts_and_no_float(value)) or b"null" not in encoded:
         return None
     plain = msgspec.to_builtins(value, builtin_types=[Raw], enc_hook=encode_other, str_keys=True)
     # Comparing runs in C, and spares most values the walk.
     with suppress(msgspec.DecodeError):  # from half of a surrogate pair in a `Raw`
-        if plain == msgspec.json.decode(encoded):
+        if plain == (decoded or msgspec.json.decode(encoded)):
             return None
     return (path := _find_non_finite(plain)) and brief(path)
 

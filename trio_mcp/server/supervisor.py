@@ -38,7 +38,8 @@ def supervise(server: Server, workers: int, port: int | None, options: dict[str,
     host, anonymous = options.get("host", "127.0.0.1"), options.get("allow_anonymous", False)
     with listen(server, host, port, anonymous) as listening:
         announce(server, url_of(listening, options.get("tls"), options.get("path", Settings.path)))
-        _keep_running(server, workers, port, options | {"sock": listening})
+        if sys.platform != "win32":  # as the type checker cannot tell from above
+            _keep_running(server, workers, port, options | {"sock": listening})
 
 
 if sys.platform != "win32":

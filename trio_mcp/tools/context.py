@@ -57,6 +57,7 @@ class Context:
     protocol_version: str | None = None
     client_info: types.Implementation | None = None
     client_capabilities = types.ClientCapabilities()
+    #: Where `def` functions run. A server has its own, so that it can wait for them.
     threads = Threads()
 
     def __init__(self, on_progress: OnProgress | None = None) -> None:

@@ -78,7 +78,7 @@ def as_json(value: Any, classes: types.JSONObject | None) -> tuple[bytes, Any]:
     """A result as bytes and as plain values, with only the fields that its schema declares."""
     data = codec.encode(value)
     plain = _decode(data)
-    if (path := find_non_finite(value, data)) is not None:
+    if (path := find_non_finite(value, data, plain)) is not None:
         raise ToolError(f"The function's `result{path}` is not a finite number")
     return codec.encode(plain) if classes and drop_undeclared(plain, classes) else data, plain
 

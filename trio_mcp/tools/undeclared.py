@@ -9,13 +9,15 @@ from typing import Any
 from .._protocol.schema import resolve
 from ..types import JSONObject
 
-_SCALARS = ("string", "integer", "number", "boolean", "null")
 
-
-def has_classes(schema: object) -> bool:
+def has_classes(schema: Any) -> bool:
     """Whether any part of a schema from `schema_for` has a fixed set of fields."""
-    text = str(schema)
-    return "'properties':" in text or "'$ref':" in text
+    if isinstance(schema, list):
+        return any(map(has_classes, schema))
+    if not isinstance(schema, dict):
+        return False
+    inner = [schema.get(key) for key in ("items", "prefixItems", "additionalProperties", "anyOf")]
+    return "properties" in schema or "$ref" in schema or has_classes(inner)
 
 
 def find_undeclared(value: Any, root: JSONObject) -> Iterator[tuple[JSONObject, str, JSONObject]]:
@@ -24,12 +26,12 @@ def find_undeclared(value: Any, root: JSONObject) -> Iterator[tuple[JSONObject, 
     stack: list[tuple[list[Any], Any]] = [([value], root)]
     while stack:
         values, schema = stack.pop()
-        if not values or not _may_nest(schema):
+        if not values or not has_classes(schema):
             continue
         schema = resolve(root, schema.get("$ref")) or schema
         for option in schema.get("anyOf", ()):
             stack.append((_tagged_as(resolve(root, option.get("$ref")) or option, values), option))
-        if _may_nest(items := schema.get("items")):
+        if has_classes(items := schema.get("items")):
             stack.append(([item for v in values if type(v) is list for item in v], items))
         for n, item in enumerate(schema.get("prefixItems", ())):
             stack.append(([v[n] for v in values if type(v) is list and n < len(v)], item))
@@ -40,7 +42,7 @@ def find_undeclared(value: Any, root: JSONObject) -> Iterator[tuple[JSONObject, 
             if names := set().union(*objects) - fields.keys():
                 yield from ((o, key, schema) for o in objects for key in list(o) if key in names)
             for name, field in fields.items():
-                if _may_nest(field):
+                if has_classes(field):
                     stack.append(([o[name] for o in objects if name in o], field))
 
 
@@ -50,10 +52,6 @@ def drop_undeclared(value: Any, schema: JSONObject) -> bool:
     for parent, name, _ in found:
         del parent[name]
     return bool(found)
-
-
-def _may_nest(schema: Any) -> bool:
-    return isinstance(schema, dict) and schema.get("type") not in _SCALARS
 
 
 def _tagged_as(option: JSONObject, values: list[Any]) -> list[Any]:
