@@ -22,7 +22,10 @@ from .options import Roots
 from .rounds import Task
 
 T = TypeVar("T")
-_parse_tool_result = partial(parse_result, kind=types.CallToolResult, method="tools/call")
+
+
+def _parse_tool_result(result: Raw | bytes) -> types.CallToolResult:
+    return parse_result(result, types.CallToolResult, "tools/call")
 
 
 class Client(trio.abc.AsyncResource):
@@ -78,9 +81,12 @@ class Client(trio.abc.AsyncResource):
         caller = NOBODY
         if on_progress is not None or forward_to is not None or headers is not None:
             caller = Caller(on_progress, forward_to, headers)
-        params = self._tool_params(name, arguments)
-        seeing = rounds.see_through(self._link, "tools/call", params, caller, _parse_tool_result)
-        return self._checked(name, (await seeing)[0], check)
+        # `rounds.see_through`, spelt out: its frame shows in the cost of a call on stdio.
+        link, method, params = self._link, "tools/call", self._tool_params(name, arguments)
+        first = await link.request(method, params, caller)
+        if (result := rounds.if_complete(first, method, _parse_tool_result)) is None:
+            result = _parse_tool_result(await rounds.complete(link, method, params, caller, first))
+        return self._checked(name, result, check)
 
     async def start_tool(self, name: str, arguments: Mapping[str, Any] | None = None) -> Task:
         """Call a tool, and return as soon as the server has made it a task."""

@@ -62,25 +62,26 @@ async def see_through(
     caller: Caller,
     parse: Callable[[Raw | bytes], T],
 ) -> tuple[T, Raw | None]:
-    """Send a request and return its final result, with the bytes if it needed nothing more.
-
-    Most results are complete at once, and are then read only once.
-    """
+    """Send a request and return its final result, with the bytes if it needed nothing more."""
     first = await link.request(method, params, caller)
+    if (result := if_complete(first, method, parse)) is not None:
+        return result, first
+    return parse(await complete(link, method, params, caller, first)), None
+
+
+def if_complete(first: Raw, method: str, parse: Callable[[Raw | bytes], T]) -> T | None:
+    """Most results are complete at once, and are then read only once."""
     try:
         result: Any = parse(first)
-        said = (
-            result.get("resultType") if type(result) is dict else getattr(result, "result_type", "")
-        )
-        if said is None or said == "complete":
-            return result, first
     except ProtocolError:
         if result_type(first, method) == "complete":
             raise
-    return parse(await _complete(link, method, params, caller, first)), None
+        return None
+    said = result.get("resultType") if type(result) is dict else getattr(result, "result_type", "")
+    return result if said is None or said == "complete" else None
 
 
-async def _complete(
+async def complete(
     link: Link, method: str, params: types.JSONObject, caller: Caller, result: Raw
 ) -> Raw | bytes:
     """The final result of a request whose first answer was `result`. Leaving cancels a task."""
