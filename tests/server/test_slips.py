@@ -77,7 +77,9 @@ def hinted(function, **hints):
     return function
 
 
-@pytest.mark.parametrize(("hint", "value", "sent"), [*SHAPES, (Public, Private("ann", "x"), ANN)])
+@pytest.mark.parametrize(
+    ("hint", "value", "sent"), [*SHAPES, (Public | types.CallToolResult, Private("ann", "x"), ANN)]
+)
 async def test_fields_outside_the_return_hint_are_not_sent(server, hint, value, sent):
     function = hinted(lambda: value, **{"return": hint})
     server.tool(function, name="get")
@@ -98,25 +100,39 @@ async def test_an_unknown_field_is_refused_at_any_depth(server, hint, wrong, rig
         assert "unknown field `password`. The fields of" in result.text
 
 
+async def test_a_method_sends_only_the_fields_of_its_return_hint(server):
+    server.method("acme/get")(hinted(lambda: Private("ann", "x"), **{"return": Public}))
+    async with testing.connect(server, era="legacy") as client:
+        assert await client.request("acme/get") == ANN
+
+
 async def test_a_plain_dict_takes_any_field(server):
     server.tool(hinted(lambda given: given, given=dict, **{"return": dict}), name="same")
     assert (await server.tools.call("same", {"given": MORE})).structured_content == MORE
 
 
-async def test_over_http_a_caller_who_is_no_user_has_no_scopes(server, era):
+async def test_over_http_a_caller_who_is_no_user_has_no_scopes(server, era, caplog):
     server.tool(lambda: "secret", name="admin", scopes=["admin"])
     async with testing.connect(server, era=era, transport="http") as client:
         assert await client.list_tools() == []
+        assert "nobody has the scopes for admin" in caplog.text
         with pytest.raises(trio_mcp.InvalidParamsError, match="Unknown tool"):
             await client.call_tool("admin")
     async with testing.connect(server, era=era) as client:
         assert (await client.call_tool("admin")).text == "secret"
 
 
-async def test_a_question_that_is_not_awaited_is_no_yes(server, caplog):
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda ctx: ctx.elicit("Delete?", bool),
+        lambda ctx: ctx.ask(trio_mcp.Elicit("Delete?", bool)),
+    ],
+)
+async def test_a_question_that_is_not_awaited_is_no_yes(server, caplog, ask):
     @server.tool
     async def purge(ctx: Context) -> str:
-        return "deleted" if ctx.elicit("Delete?", bool) else "kept"
+        return "deleted" if ask(ctx) else "kept"
 
     assert (await server.tools.call("purge", check=False)).is_error
     assert "needs `await`" in caplog.text

@@ -188,10 +188,10 @@ class RequestContext(Context):
             await self.session.runtime.tasks.adopt(self.call)
         await trio.lowlevel.checkpoint()
 
-    async def ask(self, *questions: Question[Any]) -> list[Any]:
+    async def _ask(self, questions: Sequence[Question[Any]]) -> list[Any]:
         if self.session.server.stateless and not self.revision.modern:
             raise CapabilityError("A stateless server cannot ask a client of an earlier revision")
-        return await super().ask(*questions)
+        return await super()._ask(questions)
 
     async def _answers(self, questions: Sequence[Question[Any]]) -> list[types.JSONObject]:
         requests = [self.revision.question(question.request) for question in questions]

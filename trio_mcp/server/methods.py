@@ -14,7 +14,7 @@ from .._protocol.revisions import REVISIONS
 from .._protocol.uri_template import escapes_folder
 from ..errors import METHOD_NOT_FOUND, ApprovalError, InvalidParamsError, RPCError
 from ..tools.function import Function, Signature
-from ..tools.output import failure, failure_from
+from ..tools.output import as_json, failure, failure_from
 from ..tools.tool import Tool
 from . import calls, lists, subscriptions, tasks
 from .context import RequestContext
@@ -104,11 +104,15 @@ def read_resource(ctx: RequestContext) -> Awaitable[Any]:
     return calls.run(ctx, body, may_ask=resource.function.takes_context, rerun=resource.rerun)
 
 
-def custom(function: Function, signature: Signature, ctx: RequestContext) -> Awaitable[Any]:
+def custom(
+    function: Function, signature: Signature, classes: types.JSONObject | None, ctx: RequestContext
+) -> Awaitable[Any]:
     arguments = signature.bind(ctx.exchange.request.params or _EMPTY)
 
     async def body() -> Any:
         result = await function.call(arguments, ctx)
+        if classes and not isinstance(result, types.Result):
+            _, result = as_json(result, classes)
         return {} if result is None else result
 
     if ctx.method not in revisions.ASKING:

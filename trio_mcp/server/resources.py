@@ -1,7 +1,6 @@
 """Resources and resource templates."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import PurePath
 from typing import Any, Literal, TypedDict, Unpack
 
@@ -11,8 +10,7 @@ from .. import types
 from .._protocol.uri_template import UriTemplate
 from ..tools.context import Context
 from ..tools.function import Function, Signature
-from ..tools.hints import schema_for
-from ..tools.output import as_json
+from ..tools.output import as_json, classes_of
 
 
 class ResourceOptions(TypedDict, total=False):
@@ -40,9 +38,7 @@ class Resource:
         self.template = UriTemplate(uri)
         self.function = Function(function)
         self.signature = Signature(self.function)
-        self._returns: types.JSONObject = {}
-        with suppress(TypeError):  # It need not return JSON at all.
-            self._returns = schema_for(self.function.hints.get("return", Any))
+        self._returns = classes_of(self.function.hints.get("return", Any))
         self.rerun = options.pop("rerun", False)
         self.unsafe_paths = options.pop("unsafe_paths", False)
         self._ttl_ms = round(options.pop("cache_ttl", 0) * 1000)

@@ -15,6 +15,7 @@ from .._protocol.changes import Change
 from .._protocol.revisions import SERVER_INFO
 from ..errors import expect
 from ..tools.function import Function, Signature
+from ..tools.output import classes_of
 from ..tools.tool import Tool, ToolOptions
 from ..tools.toolbox import Toolbox
 from . import methods
@@ -163,7 +164,8 @@ class Server:
         def add(function: Callable[..., Any]) -> None:
             wrapped = Function(function)
             signature = Signature(wrapped, ignore_unknown=True)
-            self.methods[name] = partial(methods.custom, wrapped, signature)
+            classes = classes_of(wrapped.hints.get("return", Any))
+            self.methods[name] = partial(methods.custom, wrapped, signature, classes)
 
         return _decorator(None, add)  # type: ignore[no-any-return]
 

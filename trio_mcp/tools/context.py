@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import trio
 
@@ -21,18 +21,26 @@ T = TypeVar("T")
 OnProgress = Callable[[float, float | None, str | None], object]
 
 
-class _Answer(Generic[T]):
+class _Asking(Coroutine[Any, Any, T]):
     """A bare coroutine is true, so a forgotten `await` would be taken for the user's yes."""
 
-    def __init__(self, asking: Coroutine[Any, Any, list[Any]]) -> None:
-        self._asking = asking
+    def __init__(self, inner: Coroutine[Any, Any, T]) -> None:
+        self._inner = inner
 
     def __await__(self) -> Generator[Any, None, T]:
-        answers: list[T] = yield from self._asking.__await__()
-        return answers[0]
+        return self._inner.__await__()
+
+    def send(self, value: Any) -> Any:
+        return self._inner.send(value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._inner.throw(*error)
+
+    def close(self) -> None:
+        self._inner.close()
 
     def __bool__(self) -> bool:
-        self._asking.close()
+        self.close()
         raise TypeError("A question needs `await` before it has an answer")
 
 
@@ -105,27 +113,34 @@ class Context:
     def elicit(self, message: str, kind: Any, *, key: str | None = None) -> Awaitable[Any]: ...
     def elicit(self, message: str, kind: Any, *, key: str | None = None) -> Awaitable[Any]:
         """Ask the user for a value of `kind`. `None` means that they declined or cancelled."""
-        return _Answer(self.ask(Elicit(message, kind, key=key)))
+        return _Asking(self._ask_one(Elicit(message, kind, key=key)))
 
     def elicit_url(self, message: str, url: str, *, key: str | None = None) -> Awaitable[bool]:
         """Ask the user to visit `url`, and say whether they agreed."""
-        return _Answer(self.ask(ElicitURL(message, url, key=key)))
+        return _Asking(self._ask_one(ElicitURL(message, url, key=key)))
 
     def sample(
         self, prompt: str | Sequence[types.SamplingMessage], **options: Any
     ) -> Awaitable[types.CreateMessageResult]:
         """Ask the client's model. The options are those of `Sample`."""
-        return _Answer(self.ask(Sample(prompt, **options)))
+        return _Asking(self._ask_one(Sample(prompt, **options)))
 
     def roots(self, *, key: str | None = None) -> Awaitable[list[types.Root]]:
         """Ask for the folders that the client lets the server work in."""
-        return _Answer(self.ask(Roots(key=key)))
+        return _Asking(self._ask_one(Roots(key=key)))
 
-    async def ask(self, *questions: Question[Any]) -> list[Any]:
+    def ask(self, *questions: Question[Any]) -> Awaitable[list[Any]]:
         """Ask several questions in one round, and return their answers in order.
 
         Raises `CapabilityError`, before anything is sent, if the client cannot answer one.
         """
+        return _Asking(self._ask(questions))
+
+    async def _ask_one(self, question: Question[T]) -> T:
+        answers: list[T] = await self._ask([question])
+        return answers[0]
+
+    async def _ask(self, questions: Sequence[Question[Any]]) -> list[Any]:
         await trio.lowlevel.checkpoint()
         needed = [capabilities.for_question(question.request) for question in questions]
         capabilities.require(self.client_capabilities, needed)

@@ -1,6 +1,8 @@
 """What a function returned, as the result of a tool."""
 
-from typing import Any, get_args, get_origin
+from contextlib import suppress
+from types import UnionType
+from typing import Any, Union, get_args, get_origin
 
 import msgspec
 from msgspec.structs import replace
@@ -27,7 +29,7 @@ class Output:
         self._given = None if schema is None else Schema(schema)
         self._check = None
         self._wrapped = False
-        self._classes: types.JSONObject | None = None
+        self._classes = classes_of(hint) if schema is None else None
         self._is_text = hint is str and schema is None
         self._lists_blocks = get_origin(hint) is list and _is_content(hint)
         # A value of exactly the hinted scalar type needs no further check.
@@ -35,7 +37,6 @@ class Output:
         if schema is None and hint not in (Any, str, type(None)) and not _is_content(hint):
             self.schema = schema_for(hint)
             self._check = decoder_for(hint)
-            self._classes = self.schema if has_classes(self.schema) else None
             if self.schema.get("type") != "object":
                 # Legacy revisions need an object, and callers should see the same in every era.
                 self._wrapped = True
@@ -72,6 +73,16 @@ class Output:
         if self._wrapped or (self.schema is None and not isinstance(structured, dict)):
             structured = {"result": structured}
         return types.CallToolResult([types.TextContent(text)], structured)
+
+
+def classes_of(hint: Any) -> types.JSONObject | None:
+    """The schema that says which fields of a returned value may be sent, if the hint has one."""
+    options = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
+    plain = [option for option in options if not _mentions(option, (*_CONTENT, types.Result))]
+    with suppress(TypeError):  # Not every function has to return JSON.
+        if has_classes(schema := schema_for(Union[tuple(plain)])):  # noqa: UP007
+            return schema
+    return None
 
 
 def as_json(value: Any, classes: types.JSONObject | None) -> tuple[bytes, Any]:
@@ -117,6 +128,10 @@ def _as_content(value: Any, lists_blocks: bool) -> list[Any] | None:
 
 
 def _is_content(hint: Any) -> bool:
-    if isinstance(hint, type) and issubclass(hint, (*_CONTENT, types.CallToolResult)):
+    return _mentions(hint, (*_CONTENT, types.CallToolResult))
+
+
+def _mentions(hint: Any, classes: tuple[type, ...]) -> bool:
+    if isinstance(hint, type) and issubclass(hint, classes):
         return True
-    return any(map(_is_content, get_args(hint)))
+    return any(_mentions(part, classes) for part in get_args(hint))

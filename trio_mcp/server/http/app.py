@@ -52,6 +52,8 @@ class HTTPApp:
 
     def start(self, runtime: Runtime, nursery: trio.Nursery) -> Endpoint:
         self._endpoint = Endpoint(runtime, nursery, self.settings, self._guard)
+        if self._guard is None and (names := [t.name for t in self._server.tools if t.scopes]):
+            logger.warning("Without `auth`, nobody has the scopes for %s", ", ".join(names[:10]))
         self._relay = Relay(self._endpoint)
         return self._endpoint
 
