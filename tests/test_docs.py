@@ -1,6 +1,7 @@
 """The code in the docs runs, and their links lead somewhere."""
 
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -21,6 +22,7 @@ BLOCKS = [
 @pytest.mark.parametrize("code", BLOCKS)
 def test_a_block_runs(code, tmp_path):
     (file := tmp_path / "example.py").write_text(code)
+    shutil.copy(ROOT / "examples/notes.py", tmp_path / "server.py")
     is_test = re.search(r"^(async )?def test_", code, re.M)
     runner = ["-m", "pytest", "-q", "-o", "trio_mode=true"] if is_test else []
     command = [sys.executable, *runner, file]

@@ -19,6 +19,26 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 """
 
 
+CARELESS = """
+import traceback
+import trio_mcp
+
+server = trio_mcp.Server("careless")
+
+@server.tool(read_only=True)
+async def invert(n: bool) -> float:
+    return 1 / n
+
+@server.tool(read_only=True)
+async def shrug(n: bool) -> str:
+    try:
+        return ["only"][n]
+    except IndexError:
+        traceback.print_exc()
+        return "none"
+"""
+
+
 def run(folder, *arguments, prelude=""):
     program = f"{prelude}\nfrom trio_mcp.cli import main; main()"
     command = [sys.executable, "-c", program, *map(str, arguments)]
@@ -50,6 +70,17 @@ def test_a_failure_exits_with_1_and_every_report_is_escaped_and_masked(tmp_path)
     assert run(tmp_path, "replay", finding["file"], "--target", fixed).returncode == 0
 
 
+def test_an_exception_in_a_tool_warns_with_its_request_and_traceback(tmp_path):
+    (tmp_path / "careless.py").write_text(CARELESS)
+    result = run(tmp_path, "fuzz", "careless.py", "--max-time", 8, "--era", "modern")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "Fuzzing careless.py on" in result.stderr
+    warnings = dict(text.split("\n", 1) for text in result.stdout.split("WARNING ")[1:])
+    for tool, n, error in (("invert", "false", "ZeroDivision"), ("shrug", "true", "IndexError")):
+        text = warnings[f"internal-error: tools/call {tool}"]
+        assert f'"arguments":{{"n":{n}' in text and error in text
+
+
 def test_a_clean_run_exits_with_0_and_leaves_nothing_behind(tmp_path):
     result = run(tmp_path, "fuzz", shlex.join(planted().command), "--max-time", 1)
     assert result.returncode == 0, result.stdout + result.stderr
@@ -62,6 +93,7 @@ def test_a_clean_run_exits_with_0_and_leaves_nothing_behind(tmp_path):
         (["fuzz", "trio-mcp-no-such-program"], "", "Cannot start"),
         (["replay", "missing.json"], "", "Cannot read missing.json"),
         (["fuzz", "a"], "import sys; sys.modules['hypothesis'] = None", "trio-mcp[fuzz]"),
+        (["fuzz", "a"], "import sys; sys.modules['json5'] = None", "trio-mcp[fuzz]"),
     ],
 )
 def test_what_cannot_run_exits_with_2(tmp_path, arguments, prelude, reason):

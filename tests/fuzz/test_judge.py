@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from trio_mcp.fuzz.case import Case, Message, encode
+from trio_mcp.fuzz.case import MODERN, Case, Message, encode
 from trio_mcp.fuzz.catalog import Catalog
 from trio_mcp.fuzz.judge import Judge
 
@@ -104,6 +104,18 @@ async def test_allowed_behaviour_passes(name):
 async def test_a_fault_breaks_its_check_and_no_other(name):
     sent, received, check = FAULTS[name]
     assert judge(sent, received) == {check}
+
+
+@pytest.mark.parametrize(("second", "checks"), [("public", []), ("private", ["cache-scope"])])
+async def test_the_pages_of_a_list_share_their_cache_scope(second, checks):
+    ledger = Judge(Catalog(MODERN, {"tools": {}}), MODERN)
+    ledger.begin(Case([]))
+    ledger.outbox.append(ledger.read(Message(encode(ledger.writer.request("tools/list")))))
+    for page in ({"cacheScope": "public", "nextCursor": "2"}, {"cacheScope": second}):
+        ledger.enter(sent := ledger.outbox.pop())
+        result = {"resultType": "complete", "tools": [], "ttlMs": 0} | page
+        ledger.received(encode(rpc(id=sent.id, result=result)))
+    assert [violation.check for violation in ledger.violations] == checks
 
 
 async def test_a_server_is_judged_by_its_own_revision():

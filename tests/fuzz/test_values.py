@@ -3,6 +3,7 @@ import itertools
 import jsonschema_rs
 import pytest
 
+from trio_mcp.fuzz.answers import VARY, answer
 from trio_mcp.fuzz.case import walk
 from trio_mcp.fuzz.generate import UnusableSchema
 from trio_mcp.fuzz.subjects import Subject
@@ -68,6 +69,16 @@ def test_a_schema_without_usable_values_is_reported(part):
 )
 def test_hosts_commands_and_absolute_paths_are_not_harmless(text):
     assert not harmless(text)
+
+
+def test_varied_answers_fit_their_form_and_reach_its_edges():
+    fields = {"age": {"type": "integer", "minimum": 18, "maximum": 77}, "nick": {"type": "string"}}
+    form = {"type": "object", "properties": fields, "required": ["age"]}
+    question = {"method": "elicitation/create", "params": {"requestedSchema": form}}
+    contents = [answer(question, f"{VARY}{n}")["content"] for n in range(200)]
+    assert all(map(jsonschema_rs.validator_for(form).is_valid, contents))
+    assert {"age": 18} in contents and {"age": 77, "nick": ""} in contents
+    assert all(harmless(content.get("nick", "")) for content in contents)
 
 
 def test_a_seed_repeats_the_values():

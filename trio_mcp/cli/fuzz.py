@@ -74,13 +74,14 @@ def _target(
         raise typer.BadParameter("--start is for a TARGET that is a URL.")
     program = resolve(start, env=env) if start else entry
     cwd = str(program.cwd) if program.cwd else None
-    return Target(list(program.command or ()), entry.url or "", entry.headers, program.env, cwd)
+    command = list(program.command or ())
+    return Target(command, entry.url or "", entry.headers, program.env, cwd, name=target)
 
 
 def _show(console: Console, finding: library.Finding) -> None:
     colour = _COLOURS[finding.severity]
     console.print(f"{finding.severity.upper()} {finding.title}", style=f"bold {colour}")
-    if finding.severity != "failure":
+    if finding.severity == "accepted":
         console.print(f"  {finding.detail}")
         return
     for line in str(finding).splitlines():

@@ -9,9 +9,10 @@ turns suspects into findings, and `run` divides the time.
 """
 
 try:
-    import hypothesis as _  # noqa: F401
+    import hypothesis  # noqa: F401
+    import json5  # noqa: F401
 except ImportError as error:
-    raise ImportError('The fuzzer needs an extra: pip install "trio-mcp[fuzz]"') from error
+    raise ImportError('The fuzzer needs the extra trio-mcp[fuzz]: pip install ".[fuzz]"') from error
 
 from .api import fuzz, replay
 from .checks import CHECKS

@@ -46,7 +46,7 @@ class Step(msgspec.Struct, omit_defaults=True):
     pause: float = 0
     # Write this many bytes at a time.
     chunk: int = 0
-    # How to react to a question from the server: one of `answers.MANNERS`.
+    # How to react to a question from the server: one of `answers.MANNERS`, or `answers.VARY`.
     manner: str = "accept"
 
 

@@ -50,6 +50,9 @@ CHECKS = {
         "Nothing follows a cancelled request: MUST on stdio from 2026-07-28, else SHOULD.",
     ),
     "pagination": Check(True, "server/utilities/pagination", "Following nextCursor ends."),
+    "cache-scope": Check(
+        True, "server/utilities/caching", "All pages of a list MUST have the same cacheScope."
+    ),
     "error-code": Check(
         True, "basic, Error Codes", "A refusal MUST use the code that is defined for its cause."
     ),
@@ -119,6 +122,11 @@ class Violation:
     @property
     def signature(self) -> str:
         return f"{self.check}: {self.cause}"
+
+    @property
+    def needs_rerun(self) -> bool:
+        """Whether a warning is run again: to be sure of it, or to get its own stderr."""
+        return self.doubtful or self.check == "internal-error"
 
     @property
     def is_silence(self) -> bool:

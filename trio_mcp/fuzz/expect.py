@@ -89,6 +89,8 @@ class Sent:
     status: int = 0
     progress: list[float] = field(default_factory=list)
     acknowledged: bool = False
+    # The cacheScope of the latest page of its list.
+    scope: str = ""
     cancelled: bool = False
     # When the server answered a request that we sent after the cancellation.
     cancel_seen: float | None = None

@@ -29,6 +29,8 @@ from .values import (
 DURATION = re.compile(
     r"(?i:duration|timeout|delay|sleep|wait|interval|sec(ond)?s|millis|(\b|_)ms\b)|Ms\b"
 )
+# What compiling raises for a schema whose keywords hold the wrong things.
+MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
 _MAX_NODES = 3000
 _MAX_LENGTH = 100_000
 _HINTS = {"properties": "object", "items": "array", "pattern": "string", "minimum": "number"}

@@ -302,7 +302,7 @@ class Judge:
         progress = "progressToken" in params.get("_meta", {})
         body = self.writer.request(sent.method, params | {"_meta": meta}, progress=progress)
         follower = self.read(Message(encode(body)))
-        follower.rounds, follower.seen = sent.rounds + 1, sent.seen
+        follower.rounds, follower.seen, follower.scope = sent.rounds + 1, sent.seen, sent.scope
         self.outbox.append(follower)
         return follower
 
@@ -312,6 +312,11 @@ class Judge:
         found = [str(dig(item, key)) for item in items] if isinstance(items, list) else []
         fresh = set(found) - sent.seen
         sent.seen.update(fresh)
+        if self.revision == MODERN and isinstance(scope := result.get("cacheScope"), str):
+            if sent.scope and scope != sent.scope:
+                detail = f"A {sent.scope!r:.20} page was followed by a {scope!r:.20} one."
+                self._flag("cache-scope", sent.method, detail, sent)
+            sent.scope = scope
         cursor, asked = result.get("nextCursor"), sent.params.get("cursor")
         # Before 2026-07-28 some servers write an empty cursor to say that the list has ended.
         if asked == "" and self.revision != MODERN and not (fresh and sent.rounds):

@@ -14,6 +14,7 @@ from .checks import Violation
 from .expect import INVALID_ENVELOPE, Sent, right_headers
 
 _BUSY = re.compile(r"rate.?limit|busy|too many|overload|capacity|try again", re.IGNORECASE)
+_MASKED = re.compile(r"failed with an internal error")
 _DEFINED = (errors.HEADER_MISMATCH, errors.MISSING_CAPABILITY, errors.UNSUPPORTED_VERSION)
 _RETIRED = (errors.RESOURCE_NOT_FOUND, errors.URL_ELICITATION_REQUIRED)
 _REQUIRED = ("ping", "server/discover", "tools/list", "prompts/list", "resources/list")
@@ -89,7 +90,11 @@ def judge_result(sent: Sent, result: Any, revision: str, catalog: Catalog) -> It
             if (need := NEEDS[question["method"]]) not in declared:
                 detail = f"The server asked for {need}, which the request did not declare."
                 yield Violation("client-capability", need, detail)
-    elif not result.get("isError"):
+    elif result.get("isError"):
+        for block in result.get("content", []) if method == "tools/call" else ():
+            if _MASKED.search(text := str(dig(block, "text"))):
+                yield Violation("internal-error", sent.subject, f"The answer was {text[:200]!r}.")
+    else:
         if sent.tampered:
             yield Violation("request-state", sent.subject, "An altered requestState was accepted.")
         if method == "tools/call" and revision >= "2025-06-18" and sent.name in catalog.outputs:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 from xml.etree import ElementTree
 
+import json5
 import msgspec
 
 from .case import Case
@@ -170,8 +171,6 @@ class _Baseline(msgspec.Struct):
 
 def load(path: str | Path, kind: Any, what: str) -> Any:
     """Read one of our files, as an editor may have left it."""
-    import json5
-
     try:
         text = Path(path).read_text(encoding="utf-8-sig")
         value = json5.loads(text) if kind is _Baseline else json.loads(text)
@@ -208,6 +207,10 @@ def describe(suspect: Suspect, target: Target) -> Finding:
         for outgoing, data, sent in outcome.transcript
         if not (sent and sent.barrier and sent.response) or sent is violation.sent
     ]
+    if not violation.fails and violation.sent and not violation.sent.alone:
+        # Warnings are not shrunk, so leave out the requests that only shared a write with it.
+        own = [(out, data) for out, data, sent in outcome.transcript if sent is violation.sent]
+        lines = own if own and violation.check != "after-cancel" else lines
     shown = [Line(sent, _show(data, target)) for sent, data in lines[: _SHOWN_LINES // 2]]
     if len(lines) > _SHOWN_LINES:
         shown.append(Line(False, f"... ({len(lines) - _SHOWN_LINES} more)"))

@@ -68,8 +68,9 @@ class Run:
             if len(kept) < _SPARES and not any(s.hits or s.outcome is outcome for s in kept):
                 suspect = Suspect(catalog, violation, outcome, history, len(history))
                 new = self._counts[signature] == 1 and not self._accepts(signature)
-                if new and violation.doubtful and not violation.fails:
-                    self._reserve += self.launcher.start_cost + 1
+                if new and violation.needs_rerun and not violation.fails:
+                    wait = 0.2 if violation.check == "internal-error" else 1
+                    self._reserve += self.launcher.start_cost + wait
                 elif new and violation.fails:
                     long = violation.is_silence and outcome.broke
                     waits = 1.2 * self.options.timeout if long else violation.is_silence
@@ -187,7 +188,7 @@ class Run:
                 continue
             if violation.fails:
                 (silent if violation.is_silence else quick).append(kept)
-            elif violation.doubtful:
+            elif violation.needs_rerun:
                 minor.append(kept)
         # What is plain in a transcript is reported even if there is no time to run it again.
         long = any(kept[0].outcome.broke for kept in silent)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from . import handles
-from .answers import MANNERS
+from .answers import MANNERS, VARY
 from .case import (
     ABSENT,
     CAPABILITIES,
@@ -27,7 +27,7 @@ _TOPICS = ("toolsListChanged", "promptsListChanged", "resourcesListChanged")
 
 def bursts(kit: Kit, dice: Dice) -> Iterator[Case]:
     """Sequences that need no waiting."""
-    makers = (_burst, _cancel_race, _cancel_late, _crossing, _repeat, _subscribe)
+    makers = (_burst, _cancel_race, _cancel_midway, _cancel_late, _crossing, _repeat, _subscribe)
     while True:
         for make in (*makers, *(_walk, _flow, _rounds) * 4):
             if case := make(kit, dice):
@@ -52,6 +52,19 @@ def _cancel_race(kit: Kit, dice: Dice) -> Case:
         return Case([step(*messages)], needs=0.5)
     some = [notice for notice in cancels for _ in range(dice.pick((0, 1, 2)))]
     return Case([step(*requests, wait=False, pause=dice.pick((0, 0.001))), step(*some)], needs=0.5)
+
+
+def _cancel_midway(kit: Kit, dice: Dice) -> Case | None:
+    """Cancel a short call at any point of its run, and then see that it still works."""
+    if not (subjects := [subject for subject in kit.quick if subject.longest]):
+        return None
+    weights = [subject.longest[1] for subject in subjects if subject.longest]
+    [subject] = dice.choices(subjects, weights)
+    assert subject.longest is not None
+    arguments, seconds = subject.longest
+    first, again = (subject.request(kit.writer, arguments, progress=True) for _ in range(2))
+    start = step(first, wait=False, pause=round(seconds * dice.random(), 4))
+    return Case([start, step(cancel(first["id"])), step(again)], needs=0.5)
 
 
 def _cancel_late(kit: Kit, dice: Dice) -> Case:
@@ -139,7 +152,8 @@ def _rounds(kit: Kit, dice: Dice) -> Case | None:
     if kit.writer.modern and roll < 0.2:
         requests = [put(r, ("params", "_meta", CAPABILITIES), {}) for r in requests]
     after = [cancel(requests[0]["id"])] if roll > 0.8 else []
-    steps = [step(*requests, manner=dice.pick(MANNERS), wait=not after), step(*after)]
+    manner = dice.pick(MANNERS) if dice.random() < 0.5 else f"{VARY}{dice.getrandbits(30)}"
+    steps = [step(*requests, manner=manner, wait=not after), step(*after)]
     return Case(steps, needs=2 * (subject.latency or 0))
 
 

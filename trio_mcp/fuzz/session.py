@@ -12,7 +12,7 @@ import trio
 from .._concurrency import open_nursery
 from .._stream.process import Child
 from . import handles
-from .case import ABSENT, CANCELLED, MODERN, Case, Message, Step, dig, encode, notification
+from .case import ABSENT, CALLS, CANCELLED, MODERN, Case, Message, Step, dig, encode, notification
 from .catalog import Catalog
 from .checks import Violation
 from .child import spawn
@@ -27,6 +27,11 @@ STARTUP_TIMEOUT = 30
 _FIRST_NUDGE = 0.02
 # Cases are kept for as long as their process lives, in case a fault needs them all.
 _MAX_HISTORY = 50_000
+# As Python; Node, Java and .NET; Go; and Rust print them.
+_TRACEBACK = re.compile(
+    r"Traceback \(most recent call last\)|^[ \t]+at \S.*:(line )?\d|^goroutine \d+ \[|panicked at",
+    re.MULTILINE,
+)
 _COMPLAINT = re.compile(
     r"^\W*([\w.]*(?:Error|Exception|Exit)\b.*|(?:panic|fatal).*)$", re.MULTILINE
 )
@@ -202,6 +207,8 @@ class Session:
                 answered = await self._step(Step([]), case, patience, brief + case.needs)
         if wire.gone:
             self._crashed()
+        elif self.stderr != self._stderr_before:
+            self._complained()
         wire.tidy()
         launcher = self.launcher
         judge.violations += review(
@@ -339,12 +346,30 @@ class Session:
             return sent, sent.subject
         return None, "the handshake"
 
+    @property
+    def _new_stderr(self) -> str:
+        return self.stderr.rpartition(self._stderr_before[-200:] or "\0")[2]
+
+    def _complained(self) -> None:
+        """Warn of a traceback, if the case leaves no doubt about what was called."""
+        judge = self.judge
+        ours = [s for s in judge.current if not s.barrier and s.flaw != "a response"]
+        if (
+            len({sent.subject for sent in ours}) == 1
+            and all(sent.method in CALLS and not (sent.flaw or sent.refusal) for sent in ours)
+            and not any(violation.check == "internal-error" for violation in judge.violations)
+            and _TRACEBACK.search(self._new_stderr)
+        ):
+            # It may be a late word on an earlier case, so it has to be seen again.
+            detail = "The call made the server print a traceback."
+            found = Violation("internal-error", ours[0].subject, detail, ours[0], doubtful=True)
+            judge.violations.append(found)
+
     def _crashed(self) -> None:
         self.broken = True
         culprit, cause = self._culprit()
         detail = f"The server {self.wire.gone} after {cause}."
-        last_words = self.stderr.rpartition(self._stderr_before[-200:] or "\0")[2]
-        if complaints := _COMPLAINT.findall(last_words):
+        if complaints := _COMPLAINT.findall(self._new_stderr):
             # The kind of error tells two crashes apart; its text would vary with the input.
             cause += ", " + re.split(r"[:(]", complaints[-1])[0][:60].strip()
             detail += f" Its last error was {complaints[-1][:200]!r}."

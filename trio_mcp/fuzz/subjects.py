@@ -18,9 +18,9 @@ from . import handles
 from .case import ABSENT, Case, Path, Writer, dig, encode, put, step, walk
 from .catalog import Catalog
 from .expect import Sent
-from .generate import DURATION, Compiler, Node, UnusableSchema, solve
+from .generate import DURATION, MALFORMED, Compiler, Node, UnusableSchema, solve
 from .session import Outcome
-from .values import CHARACTERS, MISFITS, Dice, harmless, magnitude
+from .values import CHARACTERS, CONSTANTS, MISFITS, Dice, harmless, magnitude
 
 Source = Generator[Case, Outcome, None]
 
@@ -30,6 +30,8 @@ _EXPRESSION = re.compile(r"\{([+#./;?&]?)([^{}]*)\}")
 _WORD = re.compile(r"[\w][\w.:/@+-]{0,60}\w|\w")
 _MAX_WORDS = 600
 _MAX_PAIRS = 1500
+_MAX_OFFERED = 200
+_COMPLETE = "completion/complete"
 _PACK = 24
 _SPAN = 1100
 # Tried first on an argument that may be a time, in seconds or in milliseconds.
@@ -60,6 +62,10 @@ class Subject:
         # Arguments with which the call runs long enough to be cancelled, or asks a question.
         self.slow: tuple[Any, float] | None = None
         self.asking: Any = ABSENT
+        # The small, served arguments that took longest without being costly, and how long.
+        self.longest: tuple[Any, float] | None = None
+        # What completion has offered for each argument.
+        self.offered: dict[str, list[str]] = {}
         self._replies: set[bytes] = set()
         self._singles: dict[Path, list[Any]] = {}
         self._caps: dict[Path, float] = {}
@@ -74,7 +80,7 @@ class Subject:
             guesses += [
                 self.node.random(dice) for _ in range(300 * (not self.is_valid(guesses[0])))
             ]
-        except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        except MALFORMED as error:
             raise UnusableSchema(f"it is malformed ({error!r})") from None
         except RecursionError:
             raise UnusableSchema("it nests too deeply") from None
@@ -129,6 +135,9 @@ class Subject:
     def search(self, writer: Writer, dice: Dice, timeout: float, pack: bool) -> Source:
         """With `pack`, random cases of a quick subject go several to a write."""
         yield from self._first_calls(writer, dice, timeout)
+        # An empty prefix asks for all that there is, for the prompt or template to use.
+        for name in self.offered if self.method == _COMPLETE else ():
+            yield from self._edge(writer, dice, (), {"name": name, "value": ""})
         for name, node in self.node.branches[0].members.items():
             for value in _DURATIONS if DURATION.search(name) and node.branches[0].is_number else ():
                 arguments = self.bases[-1] | {name: value}
@@ -240,9 +249,15 @@ class Subject:
                 yield arguments
 
     def _random(self, dice: Dice) -> Any:
+        # Texts that are all numerals, or all known words, get past checks that stop a mixture.
+        dice.family = dice.random() if dice.random() < 0.3 else None
         roll, arguments = dice.random(), self.node.random(dice)
+        dice.family = None
         if not isinstance(arguments, dict):
             return self.bases[0]
+        for name, values in self.offered.items() if self.method != _COMPLETE else ():
+            if values and name in arguments and dice.random() < 0.4:
+                arguments = arguments | {name: dice.pick(values)}
         if roll < 0.3 and (self.corpus or len(self.bases) > 2):
             # Keep most of what reached a new kind of reply: the next one may lie just past it.
             kept = dice.pick(self.corpus or self.bases)
@@ -258,11 +273,20 @@ class Subject:
         if self.asking is ABSENT and any(s.rounds or s.flaw == "a response" for s in outcome.sents):
             self.asking = arguments
         if not self._is_costly(outcome):
-            self._learn(arguments, outcome.first, dice)
+            self._learn(arguments, call := outcome.first, dice)
+            served = call.result and not dig(call.result, "isError") and not call.flaw
+            small = call.size + len(call.message.data) < 10_000
+            if served and small and outcome.seconds > (self.longest or (None, 0))[1]:
+                self.longest = arguments, outcome.seconds
 
     def _learn(self, arguments: Any, call: Sent | None, dice: Dice) -> None:
         if not (call and call.response) or call.flaw or call.barrier or call.size > 20_000:
             return
+        values = dig(call.result, "completion", "values")
+        if self.method == _COMPLETE and isinstance(values, list):
+            known = self.offered.get(str(dig(arguments, "name")), [])
+            new = [v for v in values if isinstance(v, str) and v not in known and harmless(v)]
+            known += new[: _MAX_OFFERED - len(known)]
         # Replies that are all different say nothing about the paths that were taken.
         if len(self._replies) > 60:
             return
@@ -270,7 +294,7 @@ class Subject:
         said = [part for _, part in walk(reply) if isinstance(part, str)]
         kind = _kind(" ".join(said), arguments)
         if kind not in self._replies or dice.random() < 0.02:
-            self.hear(" ".join(said))
+            self.hear(_without_echoes(" ".join(said), arguments))
         if kind not in self._replies:
             self._replies.add(kind)
             served = call.result and not dig(call.result, "isError")
@@ -322,14 +346,21 @@ def _sweep(base: dict[str, Any], node: Node) -> Iterator[Any]:
     for group in [names, *([name] for name in names if len(names) > 1)]:
         for row in itertools.zip_longest(*map(values, group)):
             yield base | {name: v for name, v in zip(group, row, strict=True) if v is not None}
+    for number, name in itertools.product(CONSTANTS, numbers):
+        if members[name].branches[0].low <= number <= members[name].branches[0].high:
+            yield base | {name: number}
+
+
+def _without_echoes(reply: str, arguments: Any) -> str:
+    for value in arguments.values() if isinstance(arguments, dict) else ():
+        if isinstance(value, str) and len(value) > 1:
+            reply = reply.replace(value, "")
+    return reply
 
 
 def _kind(reply: str, arguments: Any) -> bytes:
     """What is left of a reply without numbers and echoes: a stand-in for code coverage."""
-    for value in arguments.values() if isinstance(arguments, dict) else ():
-        if isinstance(value, str) and len(value) > 1:
-            reply = reply.replace(value, "")
-    return encode(re.findall(r"[A-Za-z_]{3,}", reply)[:12])
+    return encode(re.findall(r"[A-Za-z_]{3,}", _without_echoes(reply, arguments))[:12])
 
 
 def _general(path: Path) -> Path:
@@ -344,7 +375,9 @@ def _at(value: Any, path: Path) -> Any:
 
 def _extremes(values: list[Any]) -> list[Any]:
     numbers = [value for value in values if type(value) in (int, float)]
-    return [min(numbers), max(numbers)] if numbers else []
+    # Prompts and templates get their numbers as text.
+    numerals = [text for text in ("-1", "0", "1") if text in values]
+    return [min(numbers), max(numbers)] if numbers else numerals
 
 
 def _strings(names: list[Any], required: list[Any]) -> dict[str, Any]:
@@ -389,12 +422,12 @@ def find_subjects(catalog: Catalog, known: list[Subject]) -> list[Subject]:
     def named(name: str) -> Callable[[Any], Any]:
         return lambda arguments: {"name": name, "arguments": arguments}
 
-    def completing(reference: dict[str, str], names: list[Any]) -> None:
+    def completing(user: Subject, reference: dict[str, str], names: list[Any]) -> None:
         if catalog.capabilities.get("completions") is not None and names:
             schema = _strings(["value"], ["value", "name"])
             schema["properties"]["name"] = {"enum": [*names, "unknown", "constructor"]}
-            label = reference.get("name") or reference["uri"]
-            add("completion/complete", label, schema, lambda a: {"ref": reference, "argument": a})
+            source = add(_COMPLETE, user.name, schema, lambda a: {"ref": reference, "argument": a})
+            source.offered = user.offered = user.offered or {str(name): [] for name in names}
 
     def reading(template: str) -> Callable[[Any], Any]:
         return lambda values: {"uri": _expand(template, values)}
@@ -410,12 +443,12 @@ def find_subjects(catalog: Catalog, known: list[Subject]) -> list[Subject]:
         arguments = prompt["arguments"] if isinstance(prompt.get("arguments"), list) else []
         names = [dig(argument, "name") for argument in arguments]
         required = [dig(argument, "name") for argument in arguments if dig(argument, "required")]
-        add("prompts/get", name, _strings(names, required), named(name))
-        completing({"type": "ref/prompt", "name": name}, names)
+        subject = add("prompts/get", name, _strings(names, required), named(name))
+        completing(subject, {"type": "ref/prompt", "name": name}, names)
     for template in catalog.items["resources/templates/list"]:
         names = _variables(template)
-        add("resources/read", template, _strings(names, names), reading(template))
-        completing({"type": "ref/resource", "uri": template}, names)
+        subject = add("resources/read", template, _strings(names, names), reading(template))
+        completing(subject, {"type": "ref/resource", "uri": template}, names)
     if uris := list(catalog.items["resources/list"])[:200]:
         schema = _strings([], ["uri"]) | {"properties": {"uri": {"enum": uris}}}
         add("resources/read", "listed resources", schema, lambda a: {"uri": a.get("uri", "")})

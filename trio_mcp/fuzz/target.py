@@ -33,9 +33,11 @@ class Target:
     headers: dict[str, str] = field(default_factory=dict)
     env: dict[str, str] = field(default_factory=dict)
     cwd: str | None = None
+    # What reports call it, in place of the URL or command.
+    name: str = ""
 
     def __str__(self) -> str:
-        return self.mask(self.url or shlex.join(self.command))
+        return self.mask(self.name or self.url or shlex.join(self.command))
 
     @property
     def is_local(self) -> bool:

@@ -120,7 +120,7 @@ class Triage:
             return
         history = suspect.history[: suspect.length]
         # A late reply to garbage looks like a reply to what came next, so these must stand alone.
-        solitary = violation.doubtful and not violation.is_silence
+        solitary = (violation.doubtful or not violation.fails) and not violation.is_silence
         tails = [] if solitary else [history[-n:] for n in (4, 200) if n < len(history)] + [history]
         plans = [alone, *(tail for tail in tails if len(tail) > 1)]
         if _overlaps(alone[0]):

@@ -32,6 +32,9 @@ _SMALL = [1, 2, 3, 4, 5, 7, 10, 12, 13, 16, 24, 31, 32, 42, 60, 64, 99, 101, 360
 INTEGERS = [0, *(sign * n for n in (*_SMALL, *_ROUND, *_POWERS) for sign in (1, -1)), 2**64, 10**30]
 FRACTIONS = [-0.0, 5e-324, 1e-300, 1e-7, 0.05, 0.1, 0.25, 0.5, -0.5, 1.0, 1.5, 2.0, 1e21, 1e154]
 FRACTIONS += [1e200, 1e308, -1e308, 1.7976931348623157e308]
+# The constants that people write have few significant digits: first two, and then three.
+CONSTANTS = [n * 10**power for power in (2, 3) for n in range(11, 100)]
+CONSTANTS += [n * 10**power for power in (1, 2) for n in range(101, 1000) if n % 10]
 LENGTHS = [2, 3, 8, 16, 17, 32, 33, 64, 65, 100, 101, 128, 129, 255, 256, 257, 1000, 1024, 1025]
 LENGTHS += [4096, 4097, 10_001, 65_536, 70_000]
 CHARACTERS = [
@@ -122,6 +125,8 @@ class Dice(Random):
         super().__init__(f"{seed} {name}")
         self.words, self.numbers = words, numbers
         self._texts, self._floats = pools(seed)
+        # While this is set, every text is of the one family that it picks.
+        self.family: float | None = None
 
     def pick(self, options: Any) -> Any:
         """`choice`, at a third of its cost."""
@@ -152,7 +157,7 @@ class Dice(Random):
         return round(self.uniform(-1, 3) * self.choice((1, 10, 1000)), self.choice((1, 2, 9)))
 
     def text(self) -> str:
-        roll = self.random()
+        roll = self.random() if self.family is None else self.family
         if roll < 0.25:
             return str(self.pick(STRINGS))
         if roll < 0.45 and self.words:
