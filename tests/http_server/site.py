@@ -35,7 +35,8 @@ class Tools:
         server = Server("test", **options)
         for tool in (self.echo, self.wait, self.flood, self.confirm, self.whoami, self.mark):
             server.tool(tool)
-        server.tool(self.echo, name="admin", scopes=["admin"])
+        if server.auth is not None:
+            server.tool(self.echo, name="admin", scopes=["admin"])
         server.tool(self.region)
         return server
 
