@@ -201,3 +201,14 @@ async def test_adding_and_removing_notify_only_those_who_asked(server, connect):
         server.remove_resource("doc://a")
         assert await anext(changes) == Change("resources")
         assert await client.list_prompts() == await client.list_resources() == []
+
+
+async def test_what_a_legacy_session_keeps_is_bounded(server, transport):
+    server.resource("doc://{name}", name="doc")(lambda name: name)
+    options = {"era": "legacy", "transport": transport}
+    async with testing.connect(server, **options) as client:
+        with pytest.raises(InvalidParamsError, match="limit 8192"):
+            await client.request("resources/subscribe", {"uri": "doc://" + "a" * 9000})
+    with pytest.raises(InvalidParamsError, match="`initialize` is too large"):
+        async with testing.connect(server, info=types.Implementation("a" * 2**19, "1"), **options):
+            pass

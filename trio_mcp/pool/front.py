@@ -55,7 +55,7 @@ class Front(Server):
             await nursery.start(member.feed, wanted, listener.put, listener.close)
 
     async def _subscribe(self, ctx: RequestContext) -> types.EmptyResult:
-        uri = ctx.read(types.ResourceRequestParams).uri
+        uri = subscriptions.read_uri(ctx)
         subscribed = self._subscribed.setdefault(ctx.session, {})
         if ctx.method == "resources/unsubscribe":
             if uri in subscribed:

@@ -23,6 +23,8 @@ Method = Callable[[RequestContext], Awaitable[Any]]
 _OPEN_BRACE = ord("{")
 _NULL, _EMPTY = msgspec.Raw(b"null"), msgspec.Raw(b"{}")
 _MAX_COMPLETIONS = 100
+# A session keeps what its client said of itself.
+_MAX_HANDSHAKE = 256 * 1024
 
 
 def route(ctx: RequestContext) -> Awaitable[Any]:
@@ -148,6 +150,8 @@ async def discover(ctx: RequestContext) -> types.DiscoverResult:
 
 
 async def initialize(ctx: RequestContext) -> types.InitializeResult:
+    if len(ctx.exchange.request.params or b"") > _MAX_HANDSHAKE:
+        raise InvalidParamsError(f"`initialize` is too large (limit {_MAX_HANDSHAKE} bytes)")
     server = ctx.session.server
     version = ctx.session.initialize(ctx.read(types.InitializeRequestParams)).version
     return types.InitializeResult(version, server.capabilities, server.info, server.instructions)

@@ -8,15 +8,24 @@ from ..errors import InvalidParamsError
 from .context import RequestContext
 from .listeners import Listener
 
+# A session keeps each URI long after its request has gone.
+_MAX_URI = 8192
+
 
 def check_count(ctx: RequestContext, resources: int) -> None:
     if resources > (limit := ctx.session.runtime.limits.max_subscriptions):
         raise InvalidParamsError(f"Too many resource subscriptions (limit {limit})")
 
 
+def read_uri(ctx: RequestContext) -> str:
+    if len(uri := ctx.read(types.ResourceRequestParams).uri) > _MAX_URI:
+        raise InvalidParamsError(f"The URI is too long to subscribe to (limit {_MAX_URI})")
+    return uri
+
+
 async def subscribe(ctx: RequestContext) -> types.EmptyResult:
     listener = ctx.session.listener
-    change = Change("resource", ctx.read(types.ResourceRequestParams).uri)
+    change = Change("resource", read_uri(ctx))
     if ctx.method == "resources/unsubscribe":
         listener.drop([change])
     elif change not in listener.wanted:
