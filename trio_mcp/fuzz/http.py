@@ -159,6 +159,10 @@ class HTTPWire(Wire):
                     request = self._render(sent)
                     self.note(True, request, sent)
                     resumable = await self._attempt(sent, request, chunk)
+                    if sent.barrier and not (sent.status or self.gone):
+                        # A dying server accepts connections for a moment, and then cuts them.
+                        await trio.sleep(0.1)
+                        resumable = await self._attempt(sent, request, chunk)
                 if not self.gone:
                     self.judge.closed(sent, resumable)
         finally:

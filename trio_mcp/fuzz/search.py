@@ -139,7 +139,9 @@ class Search:
         general = [
             (probes.protocol(kit, dice("protocol")), 60),
             (probes.mutations(kit, dice("mutations")), 8),
-            (sequences.bursts(kit, dice("bursts")), 14),
+            (sequences.bursts(kit, dice("bursts")), 12),
+            (sequences.conversations(kit, dice("conversations")), 3),
+            (sequences.short_cancellations(kit, dice("short cancellations")), 3),
             (sequences.cancellations(kit, dice("first cancellations"), first=True), 60),
             (sequences.cancellations(kit, dice("cancellations"), first=False), 4),
             (iter(()) if kit.writer.modern else probes.lifecycle(kit), 30),

@@ -27,11 +27,23 @@ _TOPICS = ("toolsListChanged", "promptsListChanged", "resourcesListChanged")
 
 def bursts(kit: Kit, dice: Dice) -> Iterator[Case]:
     """Sequences that need no waiting."""
-    makers = (_burst, _cancel_race, _cancel_midway, _cancel_late, _crossing, _repeat, _subscribe)
+    makers = (_burst, _cancel_race, _cancel_late, _crossing, _repeat, _subscribe)
     while True:
-        for make in (*makers, *(_walk, _flow, _rounds) * 4):
+        for make in (*makers, *(_walk, _flow) * 4):
             if case := make(kit, dice):
                 yield case
+
+
+def conversations(kit: Kit, dice: Dice) -> Iterator[Case | None]:
+    """Input rounds, with time of their own: a form has as much to search as a tool."""
+    while True:
+        yield _rounds(kit, dice)
+
+
+def short_cancellations(kit: Kit, dice: Dice) -> Iterator[Case | None]:
+    """These wait, which would starve the sequences that do not."""
+    while True:
+        yield _cancel_midway(kit, dice)
 
 
 def _burst(kit: Kit, dice: Dice) -> Case:
@@ -172,7 +184,12 @@ def _subscribe(kit: Kit, dice: Dice) -> Case | None:
             wanted["resourceSubscriptions"] = kit.uris
         listens.append(writer.request(LISTEN, {"notifications": wanted}))
     cancels = [cancel(listen["id"]) for listen in listens]
-    return Case([step(*listens, wait=dice.random() < 0.8), *work[:3], step(*cancels), work[3]])
+    # Any tool may be the one that brings about a change.
+    tools = [subject for subject in kit.quick if subject.method == "tools/call"]
+    some = dice.sample(tools, min(len(tools), 12))
+    calls = [step(subject.request(writer, subject.example(dice))) for subject in some]
+    start = step(*listens, wait=dice.random() < 0.8)
+    return Case([start, *work[:3], *calls, step(*cancels), work[3]])
 
 
 def cancellations(kit: Kit, dice: Dice, first: bool) -> Iterator[Case | None]:
