@@ -14,6 +14,7 @@ _PIPE_SIZE = 2**20
 # Below glibc's threshold for `mmap`, which would cost every small read two more system calls.
 _READ_SIZE = 120 * 1024
 _LARGE = 2**15
+_KEPT_MEMORY = 32 * 2**20
 
 
 class PipeWire(Wire):
@@ -23,20 +24,17 @@ class PipeWire(Wire):
         self._read_fd, self._write_fd = read_fd, write_fd
         self._splitter = LineSplitter(limit)
         self._unsent = memoryview(b"")
-        self._read_size = _READ_SIZE
         self._widened: set[int] = set()
 
     async def receive(self) -> list[bytes]:
         await trio.lowlevel.wait_readable(self._read_fd)
         try:
-            data = os.read(self._read_fd, self._read_size)
+            data = os.read(self._read_fd, _READ_SIZE)
         except BlockingIOError:
             return []
         if lines := self._splitter.feed(data or b"\n"):
-            self._read_size = _READ_SIZE
             return lines
         if len(data) >= _LARGE:
-            self._read_size = _PIPE_SIZE
             self._widen(self._read_fd)
         if data:
             return []
@@ -77,6 +75,9 @@ class PipeWire(Wire):
             import fcntl
 
             self._widened.add(fd)
+            # glibc keeps freed memory up to twice the largest block that it has seen freed. Without
+            # this untouched one, it gives back and faults in every buffer of every large message.
+            bytes(_KEPT_MEMORY // 2)
             with suppress(OSError):
                 fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
 
