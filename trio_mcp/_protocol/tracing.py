@@ -14,7 +14,7 @@ from ..types import JSONObject
 try:
     from opentelemetry import context, propagate, trace
 except ImportError as error:
-    raise ImportError('Tracing needs an extra: pip install "trio-mcp[otel]"') from error
+    raise ImportError('Tracing needs the extra trio-mcp[otel]: pip install ".[otel]"') from error
 
 _NAMED = {"tools/call": "gen_ai.tool.name", "prompts/get": "gen_ai.prompt.name"}
 _CARRIED = ("traceparent", "tracestate", "baggage")

@@ -14,7 +14,7 @@ try:
     from coredis.exceptions import RedisError
     from coredis.retry import NoRetryPolicy
 except ImportError as error:
-    raise ImportError('Redis needs an extra: pip install "trio-mcp[redis]"') from error
+    raise ImportError('Redis needs the extra trio-mcp[redis]: pip install ".[redis]"') from error
 
 T = TypeVar("T")
 _TIMEOUT = 3.0
