@@ -125,3 +125,11 @@ async def test_a_remote_target_is_rate_limited(monkeypatch, autojump_clock):
         await wire.send([judge.read(Message(b"{}")) for _ in range(21)], 0, 1)
     assert len(times) == 21
     assert times[-1] - times[0] == pytest.approx(2)
+
+
+async def test_an_invariant_is_not_blamed_for_a_field_that_the_fuzzer_damaged():
+    calls = []
+    notes = [sys.executable, str(Path(__file__).parents[2] / "examples" / "notes.py")]
+    await fuzz(notes, tools=["save"], invariants=[calls.append], max_time=5, seed=7719)
+    assert any(call.succeeded for call in calls)
+    assert [call for call in calls if "requestState" in str(call.error)[:120]] == []

@@ -36,6 +36,7 @@ class Call:
 
 
 Invariant = Callable[[Call], object]
+_PLAIN = {"name", "uri", "arguments", "_meta"}
 
 
 def review(
@@ -63,7 +64,9 @@ def review(
             if all(e.schema_path[-1] in _FIRM and e.instance is not None for e in errors):
                 detail = f"The call succeeded although {errors[0].message[:200]}."
                 yield Violation("input-validation", sent.name, detail, sent)
-        for invariant in invariants:
+        # A refusal that another field may have earned says nothing about the arguments.
+        is_beside_the_point = call.error is not None and sent.params.keys() - _PLAIN
+        for invariant in () if is_beside_the_point else invariants:
             try:
                 invariant(call)
             except AssertionError as error:
