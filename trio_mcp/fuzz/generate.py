@@ -178,7 +178,8 @@ class Branch:
                 words = ("type", "pattern", "minLength", "maxLength")
                 part = {word: schema[word] for word in words if word in schema}
                 fitting = [text for text in self.samples if _matches(schema["pattern"], text)]
-                self.samples = fitting or solve(part, compiler.seed) or self.samples
+                solved = [] if fitting else solve(part, compiler.seed)
+                self.samples = fitting or solved + _ends(part["pattern"], solved) or self.samples
         elif self.is_number:
             self.unit = schema.get("multipleOf", 1 if self.kind == "integer" else 0)
             self.low = schema.get("minimum", self.low)
@@ -331,6 +332,17 @@ class Branch:
         if self.kind == "boolean":
             return roll < 0.5
         return None if self.kind == "null" else dice.anything()
+
+
+def _ends(pattern: str, solved: list[str]) -> list[str]:
+    """A matching text with each early character at an end of its class, which a draw may miss."""
+    varied = (
+        text[:at] + end + text[at + 1 :]
+        for text in solved[:1]
+        for at in range(min(len(text), 8))
+        for end in "09AZaz"
+    )
+    return [text for text in varied if _matches(pattern, text) and harmless(text)]
 
 
 def _matches(pattern: str, text: str) -> bool:
