@@ -1,17 +1,17 @@
-"""Each library's client calls the same library's server, on both transports and in both eras. Most
-inputs come in two sizes and are counted in items, so a cost that is linear shows as the same rate
-at both. A side that gives no result in time is marked as failed. Over HTTP each call in flight
-holds a connection, and by default `mcp`'s client opens no more than 100.
+"""Each library's client calls the same library's server: as a subprocess, over HTTP and in its own
+process, in both eras. Most inputs come in two sizes and are counted in items, so a cost that is
+linear shows as the same rate at both. A side that gives no result in time is marked as failed.
+Over HTTP each call in flight holds a connection, and both clients limit those, so the 10,000 calls
+are in `cancelling`. In memory our messages pass through the codec, and `mcp`'s do not.
 """
 
 import itertools
-import sys
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from benchmarks.harness import MCP, OURS, Row, Target
 from benchmarks.harness.clients import client_process
-from benchmarks.harness.servers import serving
+from benchmarks.harness.servers import large_server, serving
 
 ON_REQUEST = True
 
@@ -33,15 +33,17 @@ NEED_STREAMS = {"elicit", "progress", "cancel"}
 
 
 def sized_work(transport):
-    parked = 10_000 if transport == "stdio" else 500
+    parked = 500 if transport == "HTTP" else 10_000
+    reads = {"unit": "reads/s", "size": 1000, "items": 10}
     return [
         Work("{:,} structured rows", "rows/s", "table", 10_000),
         Work("{:,} non-ASCII characters", "characters/s", "text", 1_000_000, times=1),
         Work("a {} MiB image", "MiB/s", "image", 20, times=1),
         Work("{:,} progress reports", "reports/s", "progress", 10_000, max_rounds=1),
-        Work("{:,} calls in flight, then cancelled", "calls/s", "cancel", parked, max_rounds=1),
+        Work("{:,} calls in flight, then cancelled", "calls/s", "cancel", parked),
         # A server only grows, so these come last.
-        Work("{:,} templates", "reads/s", "read_template", 1000, setup="stock templates", items=10),
+        Work("{:,} templates", job="read shelves", setup="stock shelves", **reads),
+        Work("{:,} templates that begin alike", job="read boxes", setup="stock boxes", **reads),
         Work("listing {:,} tools", "tools/s", "list_tools", 5000, setup="stock tools"),
     ]
 
@@ -52,13 +54,14 @@ class Pair(ExitStack):
     def __init__(self, library, transport, era, *flags):
         super().__init__()
         self._library, self._transport, self._era = library, transport, era
-        self._flags = ["--tour", *flags]
+        self._flags = flags
         self._run = None
 
     def _start(self):
-        target = [sys.executable, "-m", "benchmarks.programs.large_server", self._library]
-        target += self._flags
-        if self._transport == "HTTP":
+        target = large_server(self._library, *self._flags)
+        if self._transport == "memory":
+            target = ["memory"]
+        elif self._transport == "HTTP":
             target = [self.enter_context(serving(target))[0]]
         return self.enter_context(client_process(self._library, self._era, target))
 
@@ -110,5 +113,5 @@ def rows_on(transport, era):
 
 
 def rows():
-    for transport, era in itertools.product(("stdio", "HTTP"), ("modern", "legacy")):
+    for transport, era in itertools.product(("stdio", "HTTP", "memory"), ("modern", "legacy")):
         yield from rows_on(transport, era)

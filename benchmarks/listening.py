@@ -3,34 +3,15 @@ changes once. Memory is the growth of the resident set. `mcp` is absent because 
 1,024 streams.
 """
 
-import socket
 import time
 from contextlib import ExitStack, nullcontext
-from urllib.parse import urlsplit
 
-from benchmarks.harness import OURS, TYPESCRIPT, Bound, Row, WrongAnswer, wire
+from benchmarks.harness import OURS, TYPESCRIPT, Bound, Row, wire
 from benchmarks.harness.servers import SERVERS, memory_mib, serving
-from benchmarks.harness.wrk import modern_headers
+from benchmarks.harness.sockets import modern_headers, post, read_until
 
 STREAMS = 5000
 LISTEN = wire.template("subscriptions/listen", {"notifications": {"toolsListChanged": True}})
-
-
-def post(url, headers, body):
-    address = urlsplit(url)
-    headers = headers | {"Host": address.netloc, "Content-Length": len(body)}
-    head = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
-    connection = socket.create_connection((address.hostname, address.port))
-    connection.sendall(f"POST {address.path} HTTP/1.1\r\n{head}\r\n".encode() + body)
-    return connection
-
-
-def read_until(connection, marker):
-    received = b""
-    while marker not in received:
-        if not (chunk := connection.recv(4096)) or b'"error"' in chunk:
-            raise WrongAnswer(f"no {marker} in {received + chunk}")
-        received += chunk
 
 
 def listen_and_change(server):

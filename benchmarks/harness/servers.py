@@ -16,6 +16,10 @@ def fastmcp_server(*flags):
     return [sys.executable, str(PROGRAMS / "fastmcp_server.py"), *flags]
 
 
+def large_server(library, *flags):
+    return [sys.executable, "-m", "benchmarks.programs.large_server", library, *flags]
+
+
 SERVERS = {
     OURS: peers.trio_server,
     MCP: peers.mcp_server,

@@ -5,28 +5,12 @@ import json
 import subprocess
 from pathlib import Path
 
-import httpx
-
 from benchmarks.harness import Sample, WrongAnswer, wire
+from benchmarks.harness.sockets import LEGACY_HEADERS, modern_headers, open_session
 from tests import peers
 
 CONNECTIONS = 32
 PROGRESS_STEPS = 3
-_HEADERS = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
-
-
-def modern_headers(method, name=None):
-    named = {"Mcp-Name": name} if name else {}
-    return _HEADERS | {"MCP-Protocol-Version": wire.MODERN, "Mcp-Method": method} | named
-
-
-def _open_sessions(url, headers):
-    with httpx.Client(headers=headers, trust_env=False) as http:
-        for _ in range(CONNECTIONS):
-            answer = http.post(url, content=wire.INITIALIZE).raise_for_status()
-            session = {"Mcp-Session-Id": answer.headers["Mcp-Session-Id"]}
-            http.post(url, content=wire.INITIALIZED, headers=session).raise_for_status()
-            yield answer.headers["Mcp-Session-Id"]
 
 
 def load(url, era="modern", *, progress=False, headers=None):
@@ -40,8 +24,8 @@ def load(url, era="modern", *, progress=False, headers=None):
     if era == "modern":
         headers, sessions = modern_headers("tools/call", tool) | (headers or {}), []
     else:
-        headers = _HEADERS | {"MCP-Protocol-Version": wire.LEGACY} | (headers or {})
-        sessions = list(_open_sessions(url, headers))
+        headers = LEGACY_HEADERS | (headers or {})
+        sessions = [open_session(url, headers) for _ in range(CONNECTIONS)]
     options = [
         "-t1",
         f"-c{CONNECTIONS}",

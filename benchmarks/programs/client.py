@@ -1,8 +1,8 @@
 """Run jobs on trio-mcp's client or on mcp's: client.py LIBRARY ERA TARGET...
 
-Each line of input orders one job, and is answered by [jobs per second, p50, p99]. A job does
-`size` items once and checks the answer. AnyIO lets both libraries run the same jobs, ours on
-Trio and `mcp` on uvloop.
+TARGET is a URL, a command, or `memory` for the large server in this process. Each line of input
+orders one job, and is answered by [jobs per second, p50, p99]. A job does `size` items once and
+checks the answer. AnyIO lets both libraries run the same jobs, ours on Trio and `mcp` on uvloop.
 """
 
 import base64
@@ -29,7 +29,7 @@ async def our_client(era, target):
         return trio_mcp.types.ElicitResult("accept", {"name": "Ada"})
 
     first, *rest = target
-    where = first if "://" in first else trio_mcp.Stdio(first, rest)
+    where = trio_mcp.Stdio(first, rest) if rest else first
     async with trio_mcp.connect(where, era=era, on_elicit=on_elicit) as client:
         yield SimpleNamespace(
             call=client.call_tool,
@@ -112,9 +112,9 @@ async def stock(client, size, kind):
     await client.call("stock", {"kind": kind, "count": size})
 
 
-async def read_template(client, size):
-    for shelf in range(0, size, size // 10):
-        expect((await client.read(f"shelf://s{shelf}/book")).contents[0].text, "BOOK")
+async def read(client, size, uri):
+    for n in range(0, size, size // 10):
+        expect((await client.read(uri % n)).contents[0].text, "BOOK")
 
 
 async def list_tools(client, size):
@@ -123,10 +123,12 @@ async def list_tools(client, size):
 
 JOBS = {
     "add in a thread": functools.partial(add, tool="add_in_thread"),
-    "stock tools": functools.partial(stock, kind="tools"),
-    "stock templates": functools.partial(stock, kind="templates"),
-    **{job.__name__: job for job in [add, elicit, table, text, image, progress, cancel]},
-    **{job.__name__: job for job in [read_template, list_tools]},
+    "read shelves": functools.partial(read, uri="shelf://s%d/book"),
+    "read boxes": functools.partial(read, uri="store://book/box%d/label"),
+    **{f"stock {k}": functools.partial(stock, kind=k) for k in ("tools", "shelves", "boxes")},
+    **{
+        job.__name__: job for job in [add, elicit, table, text, image, progress, cancel, list_tools]
+    },
 }
 
 
@@ -161,6 +163,10 @@ async def main(open_client, era, target):
 
 if __name__ == "__main__":
     library, era, *target = sys.argv[1:]
+    if target == ["memory"]:
+        from benchmarks.programs.large_server import server
+
+        target = [server]
     if library == OURS:
         anyio.run(main, our_client, era, target, backend="trio")
     else:

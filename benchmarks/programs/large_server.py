@@ -4,13 +4,14 @@ The functions are the same for both libraries; only their registration differs.
 """
 
 import sys
+from collections import Counter
 from dataclasses import dataclass
 
 if sys.argv[1] == "mcp":
     from anyio import Event, sleep_forever
     from mcp.server.mcpserver import Image
 
-    from tests.peers.mcp_server import main, server
+    from tests.peers.mcp_server import add_tour, main, server
 
     def add_tool(function, name):
         server.add_tool(function, name=name)
@@ -21,7 +22,7 @@ if sys.argv[1] == "mcp":
 else:
     from trio import Event, sleep_forever
 
-    from tests.peers.trio_server import main, server
+    from tests.peers.trio_server import add_tour, main, server
     from trio_mcp.types import ImageContent
 
     def add_tool(function, name):
@@ -85,19 +86,24 @@ async def book(title: str) -> str:
     return title.upper()
 
 
-stocked = {"tools": 0, "templates": 0}
+# The second kind differs only after a variable, as templates made from a web API do.
+TEMPLATES = {"shelves": "shelf://s%d/{title}", "boxes": "store://{title}/box%d/label"}
+stocked = Counter()
 
 
 async def stock(kind: str, count: int):
-    """Grow the tools or the templates to this many."""
+    """Grow the tools, or one kind of templates, to this many."""
     for n in range(stocked[kind], count):
         if kind == "tools":
             add_tool(search, f"search_{n}")
         else:
-            server.resource(f"shelf://s{n}/{{title}}", name=f"shelf_{n}")(book)
+            server.resource(TEMPLATES[kind] % n, name=f"{kind}_{n}")(book)
     stocked[kind] = max(stocked[kind], count)
 
 
 for function in [add_in_thread, table, image, park, until_parked, stock]:
     add_tool(function, function.__name__)
-main()
+add_tour()
+
+if __name__ == "__main__":
+    main()

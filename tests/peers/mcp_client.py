@@ -26,7 +26,7 @@ async def on_roots(context):
 
 def connect(era, target, **options):
     first, *rest = target
-    server = first if "://" in first else StdioServerParameters(command=first, args=rest)
+    server = StdioServerParameters(command=first, args=rest) if rest else first
     return Client(server, mode=MODERN if era == "modern" else era, **options)
 
 
