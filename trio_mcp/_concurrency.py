@@ -11,6 +11,8 @@ import trio
 
 T = TypeVar("T")
 logger = logging.getLogger("trio_mcp")
+#: What user code may raise by mistake. Pass it to `raise_unless_fault`, since a group may be mixed.
+FAULTS = (Exception, SystemExit, BaseExceptionGroup)
 
 
 @asynccontextmanager

@@ -1,8 +1,9 @@
-"""Requests that a peer sent over a shared channel, each running under its own cancel scope.
+"""Requests that a peer sent over a shared wire, each running alone under a cancel scope.
 
-Starting a task costs more than most handlers do. So a task that has finished one call takes the
-next, and before it begins a call it makes sure that another task is on its way in case this one
-blocks. No call waits for another, and calls begin in the order of their arrival.
+Starting a task and its scope costs more than most handlers do. So a task that has finished one call
+takes the next, unless its scope was cancelled. Before it begins a call, it makes sure that another
+task is on its way in case this one blocks. No call waits for another, and calls begin in the order
+of their arrival.
 """
 
 from collections import deque
@@ -47,7 +48,7 @@ class Incoming:
     def cancel(self, id: types.RequestId | None) -> bool:
         if id is None or (exchange := self._by_id.get(id)) is None:
             return False
-        exchange.scope.cancel()
+        exchange.cancel()
         return True
 
     def close(self) -> None:
@@ -70,13 +71,14 @@ class Incoming:
             self._idle.remove(task)
             return Abort.SUCCEEDED
 
-        while await self._serve_queue(task.context):
-            if self._closed or len(self._idle) >= _MAX_IDLE:
-                return
-            self._idle.append(task)
-            await wait_task_rescheduled(leave)
+        with trio.CancelScope() as scope:
+            while await self._serve_queue(scope, task.context):
+                if self._closed or len(self._idle) >= _MAX_IDLE:
+                    return
+                self._idle.append(task)
+                await wait_task_rescheduled(leave)
 
-    async def _serve_queue(self, context: Context) -> bool:
+    async def _serve_queue(self, scope: trio.CancelScope, context: Context) -> bool:
         """Say whether the task is fit to serve again."""
         queue, outbox = self._queue, self._outbox
         if outbox.unwritten > HIGH_WATER:
@@ -86,16 +88,19 @@ class Incoming:
             exchange, respond = queue.popleft()
             if queue and not self._spare:
                 self._add_spare()
-            data = await exchange.answer(self._handler)
-            self.count -= 1
-            if self._by_id.get(id := exchange.request.id) is exchange:
-                del self._by_id[id]
-            if respond is not None:
-                respond(data)
-            elif data is not None:
+            data = None
+            try:
+                data = await exchange.answer_within(scope, self._handler)
+            finally:
+                self.count -= 1
+                if self._by_id.get(id := exchange.request.id) is exchange:
+                    del self._by_id[id]
+                if respond is not None:
+                    respond(data)
+            if data is not None and respond is None:
                 outbox.post(data, not self.count)
             # A context variable that one call has set must not reach the next.
-            if context and _differ(context, self._context):
+            if data is None or (context and _differ(context, self._context)):
                 return False
         if queue and not self._spare:
             self._add_spare()

@@ -189,14 +189,13 @@ class Peer:
 
 class _StreamExchange(Exchange):
     def __init__(self, request: codec.Request, peer: Peer) -> None:
-        self.request = request
-        self.scope = trio.CancelScope()
-        self._peer = peer
+        self.request, self._peer = request, peer
 
     async def send(self, data: bytes) -> None:
         outbox = self._peer.outbox
-        await outbox.wait_for_room()
-        if not (self.scope.cancel_called or self.answered):
+        if outbox.unwritten > HIGH_WATER:
+            await outbox.wait_for_room()
+        if not self.is_over:
             outbox.post(data)
         await trio.lowlevel.checkpoint()
 

@@ -178,7 +178,7 @@ class RequestContext(Context):
 
     async def notify(self, method: str, params: Any) -> None:
         """Send a notification on the current exchange. Nothing follows its response."""
-        if self.exchange.answered or (self.call is not None and not self.call.attended):
+        if self.exchange.is_over or (self.call is not None and not self.call.attended):
             return await trio.lowlevel.checkpoint()
         await self.exchange.send(codec.encode(codec.Notification(method, params)))
 

@@ -62,7 +62,7 @@ class Inbox:
         """Stop answering what was asked for `call`: the server's notice could not reach us."""
         for exchange, related in self._questions.values():
             if related is call:
-                exchange.scope.cancel()
+                exchange.cancel()
 
     async def _notified(self, notification: codec.Notification, call: Call | None) -> Answer | None:
         method, outgoing = notification.method, call.outgoing if call else None
@@ -72,7 +72,7 @@ class Inbox:
                 return codec.Response(outgoing.id, b"{}")
             id = codec.parse(notification.params, types.CancelledNotificationParams).request_id
             if id is not None and id in self._questions:
-                self._questions[id][0].scope.cancel()
+                self._questions[id][0].cancel()
             return None
         is_own = is_listening or method in ("notifications/progress", "notifications/message")
         if is_own and outgoing and outgoing.on_message:

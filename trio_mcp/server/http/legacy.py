@@ -119,7 +119,7 @@ class HTTPSession(Session):
         self.standalone.finish()
         for exchanges in self.running.values():
             for exchange in exchanges:
-                exchange.scope.cancel()
+                exchange.cancel()
         self.pending.fail(TransportError("The session has ended"))
         for stream in self._resumable.values():
             stream.kept.clear()
@@ -220,7 +220,7 @@ class HTTPSession(Session):
         for _ in range(0 if id in self.running else 8):
             await trio.lowlevel.checkpoint()
         for exchange in self.running.get(id, ()):
-            exchange.scope.cancel()
+            exchange.cancel()
 
     def _start(
         self,
@@ -244,7 +244,7 @@ class HTTPSession(Session):
                 collect(answer)
 
         if self.closed:  # while the messages before this one were taken
-            exchange.scope.cancel()
+            exchange.cancel()
         sessions.calls += 1
         self.running.setdefault(id, set()).add(exchange)
         sessions.pacer.nursery.start_soon(run, name="trio_mcp call")
@@ -270,7 +270,7 @@ class _SessionExchange(Exchange):
         self._stream = stream if EVENTS in request.accepts else None
 
     async def send(self, data: bytes) -> None:
-        if self._stream is None or self.answered or self.scope.cancel_called:
+        if self._stream is None or self.is_over:
             return await trio.lowlevel.checkpoint()
         await self._stream.put(data)
 

@@ -30,8 +30,7 @@ class ModernExchange(Exchange):
     _stream: EventStream | None = None
 
     def __init__(self, message: codec.Request, request: HTTPRequest, reply: Reply, pacer: Pacer):
-        self.request, self.scope = message, trio.CancelScope()
-        self.headers, self.user = request.headers, request.user
+        self.request, self.headers, self.user = message, request.headers, request.user
         self._http, self._reply, self._pacer = request, reply, pacer
         self._listens = message.method == "subscriptions/listen"
 
@@ -55,7 +54,7 @@ class ModernExchange(Exchange):
             raise
 
     async def send(self, data: bytes) -> None:
-        if self.answered or EVENTS not in self._http.accepts:
+        if self.is_over or EVENTS not in self._http.accepts:
             return await trio.lowlevel.checkpoint()
         await self._open().put(data)
 
@@ -70,5 +69,5 @@ class ModernExchange(Exchange):
         try:
             await delivery.run()
         finally:
-            self.scope.cancel()
+            self.cancel()
             self._delivered.set()
