@@ -6,12 +6,14 @@ when it fails.
 """
 
 import re
+from functools import cache
 from typing import Any, ClassVar, Literal, TypeVar, overload
 
 import msgspec
 from msgspec import UNSET, Raw, UnsetType
 
 from . import _lenient
+from ._lenient import LARGE
 from .errors import INVALID_REQUEST, PARSE_ERROR, DecodeError, EncodeError
 from .types import Error, RequestId
 
@@ -88,7 +90,9 @@ def decode(line: bytes) -> Message:
     try:
         # msgspec does not check the encoding of what it leaves raw. `parse` checks what it reads,
         # so a large payload is spared a second pass.
-        if len(line) <= _lenient.LARGE and not line.isascii():
+        if len(line) > LARGE:
+            _keep_buffers()
+        elif not line.isascii():
             line.decode()
         envelope = _decode_envelope(line)
     except _FAILURES:
@@ -142,10 +146,22 @@ def encode(message: object) -> bytes:
             line = _encode(_lenient.without_surrogates(message))
     except (TypeError, ValueError, RecursionError, msgspec.EncodeError) as error:
         raise EncodeError(f"Cannot write this as JSON: {error!s:.300}") from None
+    if len(line) > LARGE:
+        _keep_buffers()
     if _LF in line or _CR in line:
         # Only the white space of a pretty-printed `Raw` can be a bare line break.
         return line.translate(None, b"\r\n")
     return line
+
+
+@cache
+def _keep_buffers() -> None:
+    """Have glibc use the buffers of large messages again: fresh pages cost more than JSON does.
+
+    It keeps freed memory up to twice the largest block below 32 MiB that it has seen freed. This
+    one is never touched, so it takes none.
+    """
+    bytes(31 * 2**20)
 
 
 def split_batch(line: bytes) -> list[bytes]:

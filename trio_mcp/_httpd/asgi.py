@@ -9,3 +9,6 @@ Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 App = Callable[[Scope, Receive, Send], Awaitable[None]]
 Headers = list[tuple[bytes, bytes]]
+
+#: Our runner's extension: a cancel scope around the app's call. Cancelling it drops the connection.
+CANCEL_SCOPE = "trio_mcp.cancel_scope"

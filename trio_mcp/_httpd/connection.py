@@ -11,7 +11,7 @@ from urllib.parse import unquote
 import trio
 from trio.lowlevel import checkpoint
 
-from .asgi import App, Headers, Message
+from .asgi import CANCEL_SCOPE, App, Headers, Message
 from .messages import BadRequest, ParsedRequest, RequestParser, refusal, response_head
 from .settings import RunnerSettings
 from .stream import RECEIVE_SIZE, DirectStream
@@ -90,6 +90,7 @@ class Connection:
             "root_path": "",
             "client": self._peer[:2],
             "server": self._tcp.socket.getsockname()[:2],
+            CANCEL_SCOPE: self.scope,
         }
         patience, now = settings.read_timeout, trio.lowlevel.current_clock().current_time
         task, context = trio.lowlevel.current_task(), copy_context()

@@ -1,5 +1,6 @@
 """Cutting a byte stream into lines, in linear time and bounded memory."""
 
+import io
 from codecs import BOM_UTF8
 
 MAX_MESSAGE_SIZE = 64 * 2**20
@@ -11,12 +12,16 @@ class Oversized(bytes):
     """Stands in for a line past the limit, and holds its start."""
 
 
+def oversized(line: bytes, limit: int) -> Oversized:
+    return Oversized(line[: min(_KEPT_HEAD, limit)].removeprefix(BOM_UTF8))
+
+
 class LineSplitter:
     """Gives the same lines however the bytes are cut, without blank lines, CRs or BOMs."""
 
     def __init__(self, limit: int = MAX_MESSAGE_SIZE) -> None:
         self.limit = limit
-        self._parts: list[bytes] = []
+        self._line = io.BytesIO()  # It grows in place, and gives up its bytes without a copy.
         self._size = 0
 
     def feed(self, data: bytes) -> list[bytes]:
@@ -28,8 +33,8 @@ class LineSplitter:
             line, start = data[start:end], end + 1
             if self._size or len(line) > self.limit:
                 self._keep(line, lines)
-                line = b"".join(self._parts)
-                self._parts, self._size = [], 0
+                line = self._line.getvalue()
+                self._line, self._size = io.BytesIO(), 0
             if line := line.removeprefix(BOM_UTF8).strip():
                 lines.append(line)
         if start < len(data):
@@ -40,12 +45,7 @@ class LineSplitter:
         if self._size > self.limit:
             return
         self._size += len(part)
-        # Kept apart, the pieces of a dripped line would take many times its size.
-        if self._parts and len(self._parts[-1]) < _KEPT_HEAD:
-            self._parts[-1] += part
-        else:
-            self._parts.append(part)
+        self._line.write(part)
         if self._size > self.limit:
-            head = self._parts[0][: min(_KEPT_HEAD, self.limit)]
-            lines.append(Oversized(head.removeprefix(BOM_UTF8)))
-            self._parts = []
+            lines.append(oversized(self._line.getvalue(), self.limit))
+            self._line = io.BytesIO()

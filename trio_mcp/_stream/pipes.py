@@ -14,7 +14,6 @@ _PIPE_SIZE = 2**20
 # Below glibc's threshold for `mmap`, which would cost every small read two more system calls.
 _READ_SIZE = 120 * 1024
 _LARGE = 2**15
-_KEPT_MEMORY = 32 * 2**20
 
 
 class PipeWire(Wire):
@@ -75,9 +74,6 @@ class PipeWire(Wire):
             import fcntl
 
             self._widened.add(fd)
-            # glibc keeps freed memory up to twice the largest block that it has seen freed. Without
-            # this untouched one, it gives back and faults in every buffer of every large message.
-            bytes(_KEPT_MEMORY // 2)
             with suppress(OSError):
                 fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
 

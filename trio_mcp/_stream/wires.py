@@ -5,7 +5,7 @@ from typing import Literal
 
 import trio
 
-from .._protocol.framing import LineSplitter, Oversized
+from .._protocol.framing import LineSplitter, oversized
 
 Tap = Callable[[Literal["sent", "received"], bytes], object]
 READ_SIZE = 2**20
@@ -99,7 +99,7 @@ class MemoryWire(Wire):
 
 
 def _within(limit: int, messages: list[bytes]) -> list[bytes]:
-    return [Oversized(m[:1024]) if len(m) > limit else m for m in messages]
+    return [oversized(m, limit) if len(m) > limit else m for m in messages]
 
 
 def wire_for(stream: trio.abc.Stream | trio.abc.Channel[bytes], limit: int) -> Wire:

@@ -8,7 +8,7 @@ from urllib.parse import quote, urlsplit
 import trio
 
 from ... import codec
-from ..._httpd.asgi import Receive, Scope, Send
+from ..._httpd.asgi import CANCEL_SCOPE, Receive, Scope, Send
 from ...auth.guard import METADATA_PATH, Guard
 from ...errors import AuthError
 from ..runtime import Runtime
@@ -62,7 +62,7 @@ class HTTPApp:
             return await self._lifespan(receive, send)
         if scope["type"] != "http":
             return await send({"type": "websocket.close"})
-        reply = Reply(receive, send)
+        reply = Reply(receive, send, scope.get(CANCEL_SCOPE))
         try:
             try:
                 await self._route(scope, receive, reply)

@@ -37,17 +37,19 @@ class ModernExchange(Exchange):
     async def serve(self, handler: Handler) -> None:
         if self._listens and EVENTS not in self._http.accepts:
             raise Refusal(406, f"To listen, Accept must allow {EVENTS}.", self.request.id)
-        waiting = self._pacer.add(self._open)
+        waiting = self._pacer.add(self._watch)
         try:
-            answer = await self.answer(handler)
-            waiting.discard(self._open)
+            # Only a disconnect cancels a call, so the connection's scope will do for it.
+            scope = None if self._listens else self._reply.scope
+            answer = await (self.answer_within(scope, handler) if scope else self.answer(handler))
+            waiting.discard(self._watch)
             status = 200 if self.error is None else _STATUS.get(self.error.code, 200)
             if self._stream is None and answer and JSON in self._http.accepts:
                 return await self._reply.whole(status, answer)
             self._open().finish(answer, status)
             await self._delivered.wait()
         except BaseException:
-            waiting.discard(self._open)
+            waiting.discard(self._watch)
             if self._stream is not None:
                 self._reply.finished = True  # the ASGI call is over, so nothing more may be sent
                 self._stream.attach(None)
@@ -57,6 +59,10 @@ class ModernExchange(Exchange):
         if self.is_over or EVENTS not in self._http.accepts:
             return await trio.lowlevel.checkpoint()
         await self._open().put(data)
+
+    def _watch(self) -> None:
+        if delivery := self._open().delivery:
+            delivery.watch()
 
     def _open(self) -> EventStream:
         if self._stream is None:

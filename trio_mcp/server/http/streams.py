@@ -24,7 +24,7 @@ from .web import EVENTS, JSON, HTTPRequest, Reply
 logger = logging.getLogger("trio_mcp.http")
 
 _HIGH_WATER = 2**16
-_TICK = 0.01
+_TICK = 0.005
 _RETRY_MS = 1000
 _EVENT_OVERHEAD = 512
 
@@ -236,13 +236,13 @@ class Delivery:
 
     async def run(self, opening: bytes | None = None) -> None:
         """`opening` is what to send at once, which makes the response a stream of events."""
-        waiting = self._pacer.add(self._start_watching)
+        waiting = self._pacer.add(self.watch)
         try:
             try:
                 with self.scope:
                     return await self._write(opening)
             finally:
-                waiting.discard(self._start_watching)
+                waiting.discard(self.watch)
                 if self._watching is not None:
                     self._watching.cancel()
                 if self._stream.delivery is self:
@@ -279,9 +279,11 @@ class Delivery:
             stream.answer if may_be_json and not (self._reply.streaming or stream.queue) else None
         )
 
-    def _start_watching(self) -> None:
-        self._watching = trio.CancelScope()
-        self._pacer.nursery.start_soon(self._watch, self._watching)
+    def watch(self) -> None:
+        """From now on notice a disconnect, and keep a quiet response alive."""
+        if self._watching is None:
+            self._watching = trio.CancelScope()
+            self._pacer.nursery.start_soon(self._watch, self._watching)
 
     async def _watch(self, scope: trio.CancelScope) -> None:
         with scope, suppress(Exception):

@@ -97,9 +97,11 @@ class Reply:
 
     streaming = False
     finished = False
+    #: The connection's cancel scope, if the ASGI server lends it.
+    scope: trio.CancelScope | None = None
 
-    def __init__(self, receive: Receive, send: Send) -> None:
-        self._receive, self._send = receive, send
+    def __init__(self, receive: Receive, send: Send, scope: trio.CancelScope | None) -> None:
+        self._receive, self._send, self.scope = receive, send, scope
         self.headers: Headers = []
 
     async def whole(self, status: int, body: bytes = b"") -> None:
