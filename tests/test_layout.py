@@ -12,8 +12,8 @@ import trio_mcp
 
 ROOT = Path(trio_mcp.__file__).parent
 LAYERS = """
-    __main__ cli fuzz testing pool client server auth tools _httpd _stream _concurrency _protocol
-    codec _lenient types errors _version
+    __main__ cli fuzz testing proxy pool client server auth tools _httpd _stream _listeners _backoff
+    _concurrency _protocol codec _lenient types errors _misuse _version
 """
 HEAVY = {"httpx", "httptools", "cryptography", "joserfc", "jsonschema_rs", "typer", "rich", "anyio"}
 
@@ -43,12 +43,26 @@ def test_imports_point_down_and_none_is_of_another_event_loop():
     assert wrong == []
 
 
-def test_the_exports_resolve_and_are_the_ones_that_type_checkers_see():
-    tree = ast.parse((ROOT / "__init__.py").read_bytes())
-    block = next(node for node in tree.body if isinstance(node, ast.If))
-    typed = {alias.name for statement in block.body for alias in statement.names}
-    assert typed == set(dir(trio_mcp))
-    assert all(getattr(trio_mcp, name).__name__ == name for name in typed)
+@pytest.mark.parametrize("package", [trio_mcp, trio_mcp.auth])
+def test_each_export_resolves_to_what_it_names(package):
+    names = set(package.__all__) - {"__version__"}
+    assert "User" in names
+    assert {getattr(package, name).__name__.rpartition(".")[2] for name in names} == names
+
+
+def test_a_star_import_needs_no_extra_and_shadows_no_helper():
+    program = """if True:
+        import sys
+        sys.modules.update(coredis=None, opentelemetry=None, hypothesis=None)
+        field = "mine"
+        from trio_mcp.types import *
+        from trio_mcp import *
+        print(field, CallToolResult.__name__)
+        RedisStore("redis://localhost")
+    """
+    run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert run.stdout == "mine CallToolResult\n"
+    assert "Redis needs the extra trio-mcp[redis]" in run.stderr
 
 
 @pytest.mark.parametrize(

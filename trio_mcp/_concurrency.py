@@ -2,14 +2,12 @@
 
 import inspect
 import logging
-from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import trio
 
-T = TypeVar("T")
 logger = logging.getLogger("trio_mcp")
 #: What user code may raise by mistake. Pass it to `raise_unless_fault`, since a group may be mixed.
 FAULTS = (Exception, SystemExit, BaseExceptionGroup)
@@ -61,39 +59,3 @@ async def call_back(callback: Callable[..., Any], *args: Any) -> Any:
     """Call a user's function, which may be a plain or an async one."""
     result = callback(*args)
     return await result if inspect.isawaitable(result) else result
-
-
-class MergingQueue(Generic[T]):
-    """A queue in which an item that is already waiting is not added again. Putting never waits.
-
-    Past `limit` different items, the oldest gives way.
-    """
-
-    def __init__(self, limit: int = 100_000) -> None:
-        # A plain dict takes ever longer to find its first item.
-        self._items: OrderedDict[T, None] = OrderedDict()
-        self._limit = limit
-        self._readers = trio.lowlevel.ParkingLot()
-        self.closed = False
-
-    def put(self, item: T) -> None:
-        self._items[item] = None
-        if len(self._items) > self._limit:
-            self._items.popitem(last=False)
-        self._readers.unpark_all()
-
-    def close(self) -> None:
-        self.closed = True
-        self._readers.unpark_all()
-
-    def __aiter__(self) -> "MergingQueue[T]":
-        return self
-
-    async def __anext__(self) -> T:
-        if self._items or self.closed:
-            await trio.lowlevel.checkpoint()
-        while not self._items:
-            if self.closed:
-                raise StopAsyncIteration
-            await self._readers.park()
-        return self._items.popitem(last=False)[0]

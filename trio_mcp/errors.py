@@ -51,12 +51,6 @@ def brief(text: str, limit: int = 300) -> str:
     return text if len(text) <= limit else f"{text[: limit // 3]} ... {text[-limit * 2 // 3 :]}"
 
 
-def expect(option: str, value: object, kind: Any, wanted: str) -> None:
-    """Refuse an option of the wrong type now, since it would fail obscurely when it is used."""
-    if not isinstance(value, kind):
-        raise TypeError(f"`{option}` takes {wanted}, not {type(value).__name__}")
-
-
 def _rebuild(kind: type[MCPError], args: tuple[Any, ...]) -> MCPError:
     return kind.__new__(kind, *args)
 

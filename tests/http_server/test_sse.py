@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trio_mcp._protocol.sse import KEEP_ALIVE, Event, EventParser, encode_event
+from trio_mcp._protocol.sse import KEEP_ALIVE, EventParser, ServerEvent, encode_event
 from trio_mcp.errors import ProtocolError
 
 seeded = settings(derandomize=True, max_examples=300, deadline=None, database=None)
@@ -21,20 +21,30 @@ def read(*chunks, **options):
 @pytest.mark.parametrize(
     ("stream", "events", "last_id", "retry"),
     [
-        (b"data: a\n\n", [Event(b"a")], "", None),
-        (b"\xef\xbb\xbfdata:a\r\rdata:  b\r\n\r\n", [Event(b"a"), Event(b" b")], "", None),
-        (b": note\ndata: a\ndata\ndata: b\n\n" + KEEP_ALIVE, [Event(b"a\n\nb")], "", None),
+        (b"data: a\n\n", [ServerEvent(b"a")], "", None),
         (
-            b"event: endpoint\ndata: /x\n\ndata:\n\n",
-            [Event(b"/x", "endpoint"), Event(b"")],
+            b"\xef\xbb\xbfdata:a\r\rdata:  b\r\n\r\n",
+            [ServerEvent(b"a"), ServerEvent(b" b")],
             "",
             None,
         ),
-        (b"id: 1\nretry: 500\ndata:\n\n", [Event(b"")], "1", 500),
+        (b": note\ndata: a\ndata\ndata: b\n\n" + KEEP_ALIVE, [ServerEvent(b"a\n\nb")], "", None),
+        (
+            b"event: endpoint\ndata: /x\n\ndata:\n\n",
+            [ServerEvent(b"/x", "endpoint"), ServerEvent(b"")],
+            "",
+            None,
+        ),
+        (b"id: 1\nretry: 500\ndata:\n\n", [ServerEvent(b"")], "1", 500),
         (b"id: 1\n\nid: 2\ndata: cut short\n", [], "1", None),
         (b"id: 1\n\nid: a\0b\nretry: 1.5\nretry: -1\nother: x\n\n", [], "1", None),
         (b"id: 1\n\nid\n\n", [], "", None),
-        ("data: a\u2028\x0b\x0c\x85b\n\n".encode(), [Event("a\u2028\v\f\x85b".encode())], "", None),
+        (
+            "data: a\u2028\x0b\x0c\x85b\n\n".encode(),
+            [ServerEvent("a\u2028\v\f\x85b".encode())],
+            "",
+            None,
+        ),
     ],
 )
 def test_streams_are_read_as_the_standard_says(stream, events, last_id, retry):
@@ -51,7 +61,7 @@ def test_cutting_the_stream_changes_nothing(stream, size):
 @seeded
 @given(st.lists(st.sampled_from(FRAGMENTS)).map(b"".join), st.integers(0, 10**6))
 def test_an_encoded_event_reads_back(data, number):
-    expected = Event(re.sub(rb"\r\n?", b"\n", data))
+    expected = ServerEvent(re.sub(rb"\r\n?", b"\n", data))
     assert read(encode_event(data, str(number), number)) == ([expected], str(number), number)
 
 
@@ -61,7 +71,7 @@ def test_an_id_outlives_a_reconnection():
 
 def test_a_large_event_arrives_whole():
     chunks = [b"data: ", *[b"x" * 4096] * 5120, b"\n\n"]
-    assert read(*chunks, limit=20 * 2**20)[0] == [Event(b"x" * 20 * 2**20)]
+    assert read(*chunks, limit=20 * 2**20)[0] == [ServerEvent(b"x" * 20 * 2**20)]
 
 
 @pytest.mark.parametrize("chunk", [b"x" * 10, b"data: x\n", b"data\n"])

@@ -55,6 +55,13 @@ class Revision:
     def __init__(self, version: str) -> None:
         self.version = version
         self.modern = version >= "2026-07-28"
+        # A handshake says once who the client is and what it can do, and the server then speaks of
+        # its own accord. Otherwise each request says it in `_meta`, and listening is a request.
+        self.has_sessions = not self.modern
+        # A question is a result that the client answers by a retry, and not a request.
+        self.asks_in_rounds = self.modern
+        self.empty_cursor_may_end = not self.modern
+        self.ping = "server/discover" if self.modern else "ping"
         self.batches = version == "2025-03-26"
         self.declares_completions = version >= "2025-03-26"
         # An earlier client would try to parse the empty event that gives a stream its first id.

@@ -10,7 +10,7 @@ KEEP_ALIVE = b":\n\n"
 _FIELD_ROOM = len(BOM_UTF8 + b"data: ")
 
 
-class Event(NamedTuple):
+class ServerEvent(NamedTuple):
     """One event. `data` is empty in the event that only primes a stream with an id."""
 
     data: bytes
@@ -44,9 +44,9 @@ class EventParser:
         self._first_line = True
         self._after_cr = False
 
-    def feed(self, chunk: bytes) -> list[Event]:
+    def feed(self, chunk: bytes) -> list[ServerEvent]:
         """Return the events that `chunk` completes. Raises `ProtocolError` past the limit."""
-        events: list[Event] = []
+        events: list[ServerEvent] = []
         if not chunk:
             return events
         start = self._after_cr and chunk.startswith(b"\n")
@@ -61,7 +61,7 @@ class EventParser:
                 self._end_line(events)
         return events
 
-    def _end_line(self, events: list[Event]) -> None:
+    def _end_line(self, events: list[ServerEvent]) -> None:
         line = bytes(self._line)
         self._line.clear()
         if self._first_line:
@@ -71,7 +71,7 @@ class EventParser:
             if self._data:
                 del self._data[-1]
                 kind = self._type.decode(errors="replace") or "message"
-                events.append(Event(bytes(self._data), kind))
+                events.append(ServerEvent(bytes(self._data), kind))
                 self._data.clear()
             self._type = b""
             return

@@ -6,7 +6,12 @@ after it from the right, so that nothing is ever tried twice.
 """
 
 import re
+from heapq import merge
+from itertools import count
+from typing import Generic, TypeVar
 from urllib.parse import unquote
+
+T = TypeVar("T")
 
 # A root, a drive, a NUL, or a parent, after which Windows ignores spaces.
 _ESCAPE = re.compile(r"\A[/\\]|\A[A-Za-z]:|\0|(?:\A|[/\\])\.\. *(?:[/\\]|\Z)")
@@ -29,6 +34,8 @@ class UriTemplate:
         if len({*self.required, *self.optional}) < len(self.required) + len(self.optional):
             raise ValueError(f"{text} names a variable twice")
         self._spanning = spanning[0] if spanning else None
+        #: The parts between slashes that every matching URI has too, as they are.
+        self.segments = [part for part in "{}".join(self._literals).split("/") if "{" not in part]
 
     def match(self, uri: str) -> dict[str, str] | None:
         """The decoded value of each variable, or `None` if `uri` does not fit."""
@@ -62,6 +69,30 @@ class UriTemplate:
         values = [*left, path[start:end], *reversed(right)]
         simple = (value for n, value in enumerate(values) if n != self._spanning)
         return values if all(values) and not any(map(_DELIMITER.search, simple)) else None
+
+
+class TemplateIndex(Generic[T]):
+    """Each template is filed under its literal start, and there under its rarest segment."""
+
+    def __init__(self) -> None:
+        self._filed: dict[str, dict[str | None, list[tuple[int, UriTemplate, T]]]] = {}
+        self._lengths: list[int] = []
+        self._numbers = count()
+
+    def add(self, template: UriTemplate, value: T) -> None:
+        shelf = self._filed.setdefault(template.prefix, {})
+        segment = min(template.segments, key=lambda s: len(shelf.get(s, ())), default=None)
+        shelf.setdefault(segment, []).append((next(self._numbers), template, value))
+        self._lengths = sorted({*self._lengths, len(template.prefix)}, reverse=True)
+
+    def find(self, uri: str) -> tuple[T, dict[str, str]] | None:
+        segments = {None, *uri.split("/"), uri.partition("?")[0].rpartition("/")[2]}
+        for length in self._lengths:
+            shelf = self._filed.get(uri[:length], {})
+            for _, template, value in merge(*map(shelf.__getitem__, segments & shelf.keys())):
+                if (values := template.match(uri)) is not None:
+                    return value, values
+        return None
 
 
 def escapes_folder(value: str) -> bool:

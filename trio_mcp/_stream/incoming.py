@@ -9,6 +9,7 @@ of their arrival.
 from collections import deque
 from collections.abc import Callable
 from contextvars import Context, copy_context
+from functools import partial
 from operator import is_not
 
 import trio
@@ -65,46 +66,43 @@ class Incoming:
             self._context.run(lambda: self._nursery.start_soon(self._serve, name="trio_mcp call"))
 
     async def _serve(self) -> None:
-        task = trio.lowlevel.current_task()
-
-        def leave(_: object) -> Abort:
-            self._idle.remove(task)
-            return Abort.SUCCEEDED
-
+        queue, outbox, task = self._queue, self._outbox, trio.lowlevel.current_task()
         with trio.CancelScope() as scope:
-            while await self._serve_queue(scope, task.context):
+            while True:
+                if outbox.unwritten > HIGH_WATER:
+                    await outbox.wait_for_room()
+                self._spare = False
+                while queue and outbox.unwritten <= HIGH_WATER:
+                    exchange, respond = queue.popleft()
+                    if queue and not self._spare:
+                        self._add_spare()
+                    data = None
+                    try:
+                        data = await exchange.answer_within(scope, self._handler)
+                    finally:
+                        self._finish(exchange, respond, data)
+                    # A context variable that one call has set must not reach the next.
+                    if data is None or (task.context and _differ(task.context, self._context)):
+                        return
+                if queue and not self._spare:
+                    self._add_spare()
                 if self._closed or len(self._idle) >= _MAX_IDLE:
                     return
                 self._idle.append(task)
-                await wait_task_rescheduled(leave)
+                await wait_task_rescheduled(partial(self._leave, task))
 
-    async def _serve_queue(self, scope: trio.CancelScope, context: Context) -> bool:
-        """Say whether the task is fit to serve again."""
-        queue, outbox = self._queue, self._outbox
-        if outbox.unwritten > HIGH_WATER:
-            await outbox.wait_for_room()
-        self._spare = False
-        while queue and outbox.unwritten <= HIGH_WATER:
-            exchange, respond = queue.popleft()
-            if queue and not self._spare:
-                self._add_spare()
-            data = None
-            try:
-                data = await exchange.answer_within(scope, self._handler)
-            finally:
-                self.count -= 1
-                if self._by_id.get(id := exchange.request.id) is exchange:
-                    del self._by_id[id]
-                if respond is not None:
-                    respond(data)
-            if data is not None and respond is None:
-                outbox.post(data, not self.count)
-            # A context variable that one call has set must not reach the next.
-            if data is None or (context and _differ(context, self._context)):
-                return False
-        if queue and not self._spare:
-            self._add_spare()
-        return True
+    def _finish(self, exchange: Exchange, respond: Respond | None, data: bytes | None) -> None:
+        self.count -= 1
+        if self._by_id.get(id := exchange.request.id) is exchange:
+            del self._by_id[id]
+        if respond is not None:
+            respond(data)
+        elif data is not None:
+            self._outbox.post(data, not self.count)
+
+    def _leave(self, task: Task, _: object) -> Abort:
+        self._idle.remove(task)
+        return Abort.SUCCEEDED
 
 
 def _differ(context: Context, original: Context) -> bool:

@@ -1,6 +1,6 @@
 """Two-way JSON-RPC over one wire. Client and server each run one."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from itertools import count
 from typing import Any, Protocol
 
@@ -81,9 +81,13 @@ class Peer:
         """The other side is gone, but what it wrote before may still be unread."""
         self._reading.deadline = min(self._reading.deadline, trio.current_time() + _LAST_WORDS)
 
-    async def request(self, outgoing: Outgoing) -> Answer:
+    def request(self, outgoing: Outgoing) -> Awaitable[Answer]:
         if self.outbox.unwritten > HIGH_WATER:
-            await self.outbox.wait_for_room()
+            return self._request_later(outgoing)
+        return self.pending.wait(outgoing, self._post)
+
+    async def _request_later(self, outgoing: Outgoing) -> Answer:
+        await self.outbox.wait_for_room()
         return await self.pending.wait(outgoing, self._post)
 
     def _post(self, data: bytes) -> None:

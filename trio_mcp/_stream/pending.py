@@ -11,7 +11,7 @@ import trio
 from trio.lowlevel import Abort, current_task, reschedule, wait_task_rescheduled
 
 from .. import codec, types
-from .._lenient import find_non_finite
+from .._protocol.finite import find_non_finite
 from .._protocol.headers import Bindings
 from .._protocol.revisions import SUBSCRIPTION_ID
 from ..errors import EncodeError, MCPError, TransportError

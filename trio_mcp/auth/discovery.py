@@ -7,9 +7,9 @@ from typing import NamedTuple, TypeVar
 import httpx
 import msgspec
 
+from .._misuse import words
 from ..errors import AuthError
 from .guard import METADATA_PATH
-from .user import scope_set
 from .web import Web, bare, origin, parse_url
 
 T = TypeVar("T")
@@ -37,7 +37,7 @@ class Challenge(NamedTuple):
             else:
                 current = schemes.setdefault(name.lower(), {})
         found = schemes.get("bearer", {}) | schemes.get("dpop", {})
-        scopes = scope_set(found.get("scope", ""))
+        scopes = words(found.get("scope", ""))
         return cls(found.get("error"), scopes, found.get("resource_metadata"), "dpop" in schemes)
 
 
@@ -143,11 +143,11 @@ def _issued_by(metadata: IssuerMetadata, *names: str) -> IssuerMetadata:
 async def _first(web: Web, urls: Iterable[str], kind: type[T], *, required: bool) -> T | None:
     tried = []
     for url in dict.fromkeys(urls):
-        reply = await web.get(url)
+        fetched = await web.get(url)
         # Many sites answer every unknown path with their front page.
-        if reply.status == 200 and reply.body.lstrip().startswith(b"{"):
-            return reply.parse(kind)
-        tried.append(f"{reply.url} (HTTP {reply.status})")
+        if fetched.status == 200 and fetched.body.lstrip().startswith(b"{"):
+            return fetched.parse(kind)
+        tried.append(f"{fetched.url} (HTTP {fetched.status})")
     if required:
         raise AuthError(f"There is no metadata at {', '.join(tried)}.")
     return None

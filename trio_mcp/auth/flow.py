@@ -54,7 +54,8 @@ class StoredAuth(httpx.Auth):
         self._web = Web(self._url, http, trusted_hosts)
         self._lock = trio.Lock()
         self._loaded = False
-        self._credential: Credential | None = None
+        #: The credential that requests are signed with at present.
+        self.current: Credential | None = None
         self._nonce: str | None = None
         # The last credential to come from a refresh, to come from a grant, and to fail to refresh.
         self._refreshed: Credential | None = None
@@ -84,7 +85,7 @@ class StoredAuth(httpx.Auth):
             credentials = await self._stored()
             if credentials:
                 await self._store.save(self._key, {})
-            self._credential = None
+            self.current = None
         for credential in credentials.values():
             try:
                 await tokens.revoke(self._web, credential)
@@ -109,7 +110,7 @@ class StoredAuth(httpx.Auth):
             await self._prepare()
         renewals = nonces = 0
         while True:
-            used, failure = self._credential, self._failure
+            used, failure = self.current, self._failure
             self._sign(request, used)
             response = yield request
             if used and used.dpop_key:
@@ -156,14 +157,14 @@ class StoredAuth(httpx.Auth):
                 if not self._loaded:
                     await self._load()
                 if self._due():
-                    await self._refresh(self._credential)
+                    await self._refresh(self.current)
             except MCPError as error:
                 logger.warning("%s", error)
-                self._postponed = self._credential
+                self._postponed = self.current
             self._loaded = True
 
     def _due(self) -> bool:
-        current = self._credential
+        current = self.current
         if not (current and current.refresh_token and current.refresh_at):
             return False
         return current.refresh_at <= time.time() and current != self._postponed
@@ -189,7 +190,7 @@ class StoredAuth(httpx.Auth):
         """Try for a better credential than `used`. `again` says that this request tried before."""
         if _differs(await self._load(), used) and not self._due():
             return True
-        current = self._credential
+        current = self.current
         if challenge.error == "insufficient_scope":
             # If we asked for these scopes before, the answer would be the same.
             if current and challenge.scopes <= current.scopes:
@@ -209,7 +210,7 @@ class StoredAuth(httpx.Auth):
 
     async def _discover(self, challenge: Challenge) -> Discovery:
         issuer = self._client.issuer if self._client else None
-        preferred = self._credential.issuer if self._credential else None
+        preferred = self.current.issuer if self.current else None
         return await discover(self._web, self._url, challenge, issuer, preferred)
 
     async def _refresh(self, stale: Credential | None, issuer: str | None = None) -> bool:
@@ -227,7 +228,7 @@ class StoredAuth(httpx.Auth):
             with trio.move_on_after(2 * TIMEOUT, shield=True):
                 try:
                     fresh = await tokens.request_token(self._web, usable, form)
-                except tokens.Refusal as error:
+                except tokens.IssuerError as error:
                     logger.info("%s", error)
                     if error.code == "invalid_grant":
                         await self._save(msgspec.structs.replace(current, refresh_token=None))
@@ -250,8 +251,8 @@ class StoredAuth(httpx.Auth):
             found = [
                 each for each in found if each.client and (each.client.id, each.issuer) == ours
             ]
-        self._credential = found[-1] if found else None
-        return self._credential
+        self.current = found[-1] if found else None
+        return self.current
 
     async def _stored(self) -> dict[str, Credential]:
         credentials = await self._store.load(self._key)
@@ -268,7 +269,7 @@ class StoredAuth(httpx.Auth):
         credentials = await self._store.load(self._key)
         credentials.pop(credential.issuer, None)
         await self._store.save(self._key, {**credentials, credential.issuer: credential})
-        self._credential = credential
+        self.current = credential
         return credential
 
 

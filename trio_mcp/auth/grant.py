@@ -6,16 +6,16 @@ from typing import TypedDict, Unpack
 
 import httpx
 
+from .._misuse import words
 from ..errors import AuthError
 from . import tokens
 from .discovery import Challenge, Discovery
 from .flow import StoredAuth
 from .store import Credential, CredentialStore, OAuthClient
-from .user import scope_set
 from .web import parse_url
 
 
-class Options(TypedDict, total=False):
+class GrantOptions(TypedDict, total=False):
     """Keywords of every grant. All but the first two are those of `StoredAuth`."""
 
     scopes: Iterable[str]  # to ask for in place of those that the server's metadata lists
@@ -28,9 +28,11 @@ class Options(TypedDict, total=False):
 class Grant(StoredAuth, ABC):
     """A `StoredAuth` that can also get a new token, at first and when it needs more scopes."""
 
-    def __init__(self, url: str, client: OAuthClient | None, **options: Unpack[Options]) -> None:
+    def __init__(
+        self, url: str, client: OAuthClient | None, **options: Unpack[GrantOptions]
+    ) -> None:
         self._client = client
-        self._scopes = scope_set(options.pop("scopes", ()))
+        self._scopes = words(options.pop("scopes", ()))
         self._dpop = options.pop("dpop", False)
         super().__init__(url, **options)  # type: ignore[misc]
         if client:
@@ -46,11 +48,11 @@ class Grant(StoredAuth, ABC):
         ping = b'{"jsonrpc":"2.0","id":0,"method":"ping"}'
         async with self._lock:
             await self._load()
-            reply = await self._web.send("POST", str(self._url), headers, ping)
-            challenge = Challenge.of(reply.headers)
+            fetched = await self._web.send("POST", str(self._url), headers, ping)
+            challenge = Challenge.of(fetched.headers)
             found = await self._discover(challenge)
-            if reply.status != 401 and found.guessed:
-                raise AuthError(f"{reply.url} does not ask for sign-in (HTTP {reply.status}).")
+            if fetched.status != 401 and found.guessed:
+                raise AuthError(f"{fetched.url} does not ask for sign-in (HTTP {fetched.status}).")
             await self._grant(challenge, found)
 
     @abstractmethod
@@ -63,7 +65,7 @@ class Grant(StoredAuth, ABC):
         """
 
     async def _grant(self, challenge: Challenge, found: Discovery | None) -> bool:
-        earlier = self._credential
+        earlier = self.current
         found = found or await self._discover(challenge)
         metadata = found.metadata
         scopes = (challenge.scopes | self._scopes) or found.scopes

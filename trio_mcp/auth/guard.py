@@ -1,7 +1,6 @@
 """A resource server's rules (RFC 6750, RFC 9728), with no I/O of their own.
 
 Each refusal is an `AuthError` with the status and the `WWW-Authenticate` value to send.
-`resource` is the URL of the MCP endpoint, as its clients spell it.
 """
 
 import logging
@@ -12,11 +11,15 @@ from urllib.parse import urlsplit
 
 import msgspec
 
+from .._misuse import words
 from ..errors import AuthError
-from .user import User, scope_set
+from .user import User
 from .verifier import Implies, Verifier
 
 METADATA_PATH = "/.well-known/oauth-protected-resource"
+
+#: The endpoint's URL as its clients spell it, and its metadata's unless that is the standard one.
+URLs = tuple[str, str | None]
 
 logger = logging.getLogger("trio_mcp.auth")
 
@@ -25,8 +28,6 @@ _UNQUOTABLE = re.compile(r"[^ !#-\[\]-~]")
 
 class Guard:
     def __init__(self, verifier: Verifier) -> None:
-        if not isinstance(verifier, Verifier):
-            raise TypeError(f"auth= takes a trio_mcp.auth.Verifier, not {type(verifier).__name__}.")
         self._verifier = verifier
 
     def metadata(self, resource: str) -> bytes | None:
@@ -42,50 +43,37 @@ class Guard:
             document["scopes_supported"] = sorted(self._verifier.scopes)
         return msgspec.json.encode(document)
 
-    async def authenticate(
-        self, authorization: str | bytes | None, resource: str, metadata_url: str | None = None
-    ) -> User:
+    async def authenticate(self, authorization: str | None, urls: URLs) -> User:
         """The user behind an `Authorization` header, who has the scopes that all requests need."""
-        if isinstance(authorization, bytes):
-            authorization = authorization.decode("latin-1")
         scheme, _, token = (authorization or "").partition(" ")
         if scheme.lower() != "bearer":
-            raise self._refusal(401, None, "A bearer token is needed.", (), resource, metadata_url)
+            raise self._refusal(None, "A bearer token is needed.", urls)
         try:
             if not (user := await self._verifier.verify(token.strip())):
                 raise AuthError("The token is not valid.")
             if user.expires_at is not None and user.expires_at <= time.time():
                 raise AuthError("The token has expired.")
         except AuthError as error:
-            text = str(error)
-            raise self._refusal(401, "invalid_token", text, (), resource, metadata_url) from None
+            raise self._refusal("invalid_token", str(error), urls) from None
         except Exception:
             # Not a 401: that would make clients throw good tokens away.
             logger.exception("A token could not be checked")
             raise AuthError("Tokens cannot be checked just now.", status=503) from None
         if self._verifier.implies:
             user = msgspec.structs.replace(user, scopes=_widen(user.scopes, self._verifier.implies))
-        self.authorize(user, self._verifier.scopes, resource, metadata_url)
+        self.authorize(user, self._verifier.scopes, urls)
         return user
 
-    def authorize(
-        self, user: User, scopes: Collection[str], resource: str, metadata_url: str | None = None
-    ) -> None:
+    def authorize(self, user: User, scopes: Collection[str], urls: URLs) -> None:
         """Refuse a user who lacks any of `scopes`."""
         if not user.scopes.issuperset(scopes):
             text = f"The token lacks the scope {' '.join(sorted(set(scopes) - user.scopes))}."
-            raise self._refusal(403, "insufficient_scope", text, scopes, resource, metadata_url)
+            raise self._refusal("insufficient_scope", text, urls, scopes)
 
     def _refusal(
-        self,
-        status: int,
-        code: str | None,
-        message: str,
-        scopes: Collection[str],
-        resource: str,
-        metadata_url: str | None,
+        self, code: str | None, message: str, urls: URLs, scopes: Collection[str] = ()
     ) -> AuthError:
-        url = urlsplit(resource)
+        url, metadata_url = urlsplit(urls[0]), urls[1]
         well_known = f"{url.scheme}://{url.netloc}{METADATA_PATH}{url.path.rstrip('/')}"
         parameters = {
             "realm": "mcp",
@@ -98,9 +86,10 @@ class Guard:
         challenge = ", ".join(
             f'{name}="{_UNQUOTABLE.sub("?", value)}"' for name, value in parameters.items() if value
         )
+        status = 403 if code == "insufficient_scope" else 401
         return AuthError(message, status=status, www_authenticate=f"Bearer {challenge}")
 
 
 def _widen(scopes: frozenset[str], implies: Implies) -> frozenset[str]:
-    wider = scopes.union(*(scope_set(implies[scope]) for scope in scopes if scope in implies))
+    wider = scopes.union(*(words(implies[scope]) for scope in scopes if scope in implies))
     return scopes if wider == scopes else _widen(wider, implies)

@@ -12,9 +12,10 @@ import msgspec
 import trio
 from joserfc import errors, jwk, jws, jwt
 
+from .._misuse import words
 from ..errors import AuthError, MCPError, TransportError
 from .discovery import issuer_metadata
-from .user import User, scope_set
+from .user import User
 from .verifier import Implies, Verifier
 from .web import Web, is_confidential, parse_url
 
@@ -113,7 +114,7 @@ class JWTVerifier(Verifier):
         subject = claims.get("sub") or (claims.get("client_id") and f"client:{client_id}")
         if not subject:
             raise errors.MissingClaimError("sub")
-        scopes = scope_set(claims.get("scope") or claims.get("scp") or ())
+        scopes = words(claims.get("scope") or claims.get("scp") or ())
         expires_at = float(claims["exp"] + self._claims.leeway)
         return User(subject, self._issuer, scopes, claims, client_id, expires_at)
 
@@ -138,11 +139,11 @@ class JWTVerifier(Verifier):
         url = self._jwks_url or (await issuer_metadata(self._web, self._issuer)).jwks_uri
         if not url:
             raise AuthError("Its metadata has no jwks_uri; pass jwks_url=.")
-        reply = await self._web.get(url)
-        if reply.status != 200:
-            raise AuthError(f"{reply.url} answered HTTP {reply.status}.")
+        fetched = await self._web.get(url)
+        if fetched.status != 200:
+            raise AuthError(f"{fetched.url} answered HTTP {fetched.status}.")
         keys = []
-        for entry in reply.parse(_KeyDocument).keys:
+        for entry in fetched.parse(_KeyDocument).keys:
             with suppress(*_MALFORMED):  # One key of an unknown kind must not spoil the rest.
                 keys.append(jwk.import_key(entry))
         return jwk.KeySet(keys)

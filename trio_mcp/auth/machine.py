@@ -5,7 +5,7 @@ from typing import Unpack
 
 from . import tokens
 from .discovery import Discovery, issuer_metadata
-from .grant import Grant, Options
+from .grant import Grant, GrantOptions
 from .store import Credential, MemoryStore, OAuthClient
 from .web import parse_url
 
@@ -18,7 +18,7 @@ _JWT_BEARER = "urn:ietf:params:oauth:grant-type:jwt-bearer"
 class ClientCredentials(Grant):
     """Acts as `client` itself, which proves itself with its secret or its private key."""
 
-    def __init__(self, url: str, client: OAuthClient, **options: Unpack[Options]) -> None:
+    def __init__(self, url: str, client: OAuthClient, **options: Unpack[GrantOptions]) -> None:
         options["store"] = options.get("store") or MemoryStore()
         super().__init__(url, client, **options)
 
@@ -36,7 +36,7 @@ class WorkloadIdentity(ClientCredentials):
     """Trades a JWT that a platform gave this workload for a token (RFC 7523)."""
 
     def __init__(
-        self, url: str, client: OAuthClient, assertion: Assertion, **options: Unpack[Options]
+        self, url: str, client: OAuthClient, assertion: Assertion, **options: Unpack[GrantOptions]
     ) -> None:
         super().__init__(url, client, **options)
         self._assertion = assertion
@@ -59,7 +59,7 @@ class EnterpriseManaged(ClientCredentials):
         *,
         idp: OAuthClient,
         id_token: Assertion,
-        **options: Unpack[Options],
+        **options: Unpack[GrantOptions],
     ) -> None:
         super().__init__(url, client, **options)
         self._web.trust(parse_url(idp.issuer, ValueError).host)

@@ -12,7 +12,7 @@ from ..errors import AuthError
 from . import tokens
 from .browser import Callback, OpenURL, open_callback
 from .discovery import Discovery, IssuerMetadata
-from .grant import Grant, Options
+from .grant import Grant, GrantOptions
 from .store import Credential, OAuthClient
 from .web import is_confidential, parse_url
 
@@ -43,7 +43,7 @@ class OAuth(Grant):
         client_metadata_url: str | None = None,
         client_name: str = "trio-mcp",
         redirect_uri: str = "http://127.0.0.1:0/callback",
-        **options: Unpack[Options],
+        **options: Unpack[GrantOptions],
     ) -> None:
         super().__init__(url, client, **options)
         if not is_confidential(parse_url(redirect_uri, ValueError)):
@@ -133,15 +133,15 @@ class OAuth(Grant):
             "token_endpoint_auth_method": method,
         }
         headers, body = {"Content-Type": "application/json"}, msgspec.json.encode(request)
-        reply = await self._web.send("POST", metadata.registration_endpoint, headers, body)
-        if found.guessed and reply.status in (401, 404, 405):
+        fetched = await self._web.send("POST", metadata.registration_endpoint, headers, body)
+        if found.guessed and fetched.status in (401, 404, 405):
             raise AuthError(
                 f"{metadata.issuer} offers no OAuth sign-in. "
                 "If you have a token for it, save that with `trio-mcp auth login --token`."
             )
-        if error := tokens.refusal(reply):
+        if error := tokens.refusal(fetched):
             raise error
-        granted = reply.parse(_Registration)
+        granted = fetched.parse(_Registration)
         if granted.token_endpoint_auth_method:
             method = granted.token_endpoint_auth_method
         elif not granted.client_secret:

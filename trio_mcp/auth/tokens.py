@@ -21,7 +21,7 @@ from joserfc.util import urlsafe_b64encode
 from ..errors import AuthError
 from .discovery import IssuerMetadata
 from .store import Credential, HeaderWord, OAuthClient
-from .web import Reply, Web, bare, parse_url
+from .web import Fetched, Web, bare, parse_url
 
 # A token is refreshed this long before it expires, or at half its life if that is later.
 REFRESH_MARGIN = 30
@@ -30,7 +30,7 @@ _SECRET_FIELDS = ("code", "code_verifier", "refresh_token", "assertion", "subjec
 _CURVES = {"P-256": "ES256", "P-384": "ES384", "P-521": "ES512", "Ed25519": "Ed25519"}
 
 
-class Refusal(AuthError):
+class IssuerError(AuthError):
     """The issuer said no. `code` is its OAuth error code."""
 
     code = ""
@@ -48,18 +48,18 @@ class _Token(msgspec.Struct):
     refresh_token: str | None = None
 
 
-def refusal(reply: Reply, *hidden: str | None) -> Refusal | None:
-    """The error in `reply`, if any. Some issuers echo what they were sent, hence `hidden`."""
+def refusal(fetched: Fetched, *hidden: str | None) -> IssuerError | None:
+    """The error in `fetched`, if any. Some issuers echo what they were sent, hence `hidden`."""
     try:
-        problem = reply.parse(_Problem)
+        problem = fetched.parse(_Problem)
     except AuthError:
         problem = _Problem()
-    if 200 <= reply.status < 300 and not problem.error:
+    if 200 <= fetched.status < 300 and not problem.error:
         return None
     text = ": ".join(filter(None, (problem.error, problem.error_description)))
     if pattern := "|".join(re.escape(secret) for secret in hidden if secret):
         text = re.sub(pattern, "***", text)
-    error = Refusal(f"{reply.url} refused with HTTP {reply.status}: {text[:300]!r}")
+    error = IssuerError(f"{fetched.url} refused with HTTP {fetched.status}: {text[:300]!r}")
     error.code = problem.error
     return error
 
@@ -103,7 +103,7 @@ async def revoke(web: Web, credential: Credential) -> None:
         await _post(web, credential.revocation_endpoint, credential, form)
 
 
-async def _post(web: Web, url: str, credential: Credential, form: Mapping[str, str]) -> Reply:
+async def _post(web: Web, url: str, credential: Credential, form: Mapping[str, str]) -> Fetched:
     client = credential.client
     if client is None:
         raise AuthError(f"The credential from {credential.issuer!r} names no client.")
@@ -112,13 +112,13 @@ async def _post(web: Web, url: str, credential: Credential, form: Mapping[str, s
         headers, body = _authenticated(client, url, form)
         if credential.dpop_key:
             headers["DPoP"] = proof(credential.dpop_key, "POST", parse_url(url), nonce)
-        reply = await web.send("POST", url, headers, body.encode())
-        error = refusal(reply, client.secret, *(form.get(name) for name in _SECRET_FIELDS))
+        fetched = await web.send("POST", url, headers, body.encode())
+        error = refusal(fetched, client.secret, *(form.get(name) for name in _SECRET_FIELDS))
         if error is None:
-            return reply
-        if error.code != "use_dpop_nonce" or nonce or "dpop-nonce" not in reply.headers:
+            return fetched
+        if error.code != "use_dpop_nonce" or nonce or "dpop-nonce" not in fetched.headers:
             raise error
-        nonce = reply.headers["dpop-nonce"] or "-"
+        nonce = fetched.headers["dpop-nonce"] or "-"
 
 
 def _authenticated(

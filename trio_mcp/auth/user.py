@@ -1,14 +1,11 @@
 """Who is calling. A stdio server imports this too, so it needs no HTTP or crypto code."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
-
-def scope_set(scopes: Iterable[str]) -> frozenset[str]:
-    """Scopes from a collection, or from OAuth's own spelling: one string with spaces."""
-    return frozenset(scopes.split() if isinstance(scopes, str) else scopes)
+from .._misuse import words
 
 
 class User(msgspec.Struct, frozen=True):
@@ -25,7 +22,7 @@ class User(msgspec.Struct, frozen=True):
     expires_at: float | None = None
 
     def __post_init__(self) -> None:
-        msgspec.structs.force_setattr(self, "scopes", scope_set(self.scopes))
+        msgspec.structs.force_setattr(self, "scopes", words(self.scopes))
 
     @property
     def key(self) -> str:

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping
 
 import trio
 
+from .._misuse import words
 from ..errors import AuthError
-from .user import User, scope_set
+from .user import User
 
 Implies = Mapping[str, Iterable[str]]
 
@@ -27,7 +28,7 @@ class Verifier(ABC):
         self, issuer: str | None = None, scopes: Iterable[str] = (), implies: Implies | None = None
     ) -> None:
         self.issuer = issuer
-        self.scopes = scope_set(scopes)
+        self.scopes = words(scopes)
         self.implies = implies
 
     @abstractmethod

@@ -81,7 +81,7 @@ def _new_client(url: httpx.URL) -> httpx.AsyncClient:
     return httpx.AsyncClient(verify=verify, trust_env=not is_loopback(url.host), timeout=TIMEOUT)
 
 
-class Reply(NamedTuple):
+class Fetched(NamedTuple):
     url: str
     status: int
     headers: httpx.Headers
@@ -120,35 +120,39 @@ class Web:
                 )
         return url
 
-    async def get(self, url: str) -> Reply:
+    async def get(self, url: str) -> Fetched:
         for _ in range(MAX_REDIRECTS + 1):
-            reply = await self.send("GET", url, {})
-            if not (300 <= reply.status < 400 and "location" in reply.headers):
-                return reply
+            fetched = await self.send("GET", url, {})
+            if not (300 <= fetched.status < 400 and "location" in fetched.headers):
+                return fetched
             try:
-                url = str(httpx.URL(url).join(reply.headers["location"]))
+                url = str(httpx.URL(url).join(fetched.headers["location"]))
             except (httpx.InvalidURL, ValueError):
                 break
-        raise AuthError(f"The redirects from {reply.url} lead nowhere.")
+        raise AuthError(f"The redirects from {fetched.url} lead nowhere.")
 
-    async def send(self, method: str, to: str, headers: dict[str, str], body: bytes = b"") -> Reply:
+    async def send(
+        self, method: str, to: str, headers: dict[str, str], body: bytes = b""
+    ) -> Fetched:
         """One request. It follows no redirect, since its body may hold a secret."""
         try:
             with trio.fail_after(TIMEOUT):
                 url = await self.check(to)
                 headers = {"Accept": "application/json", "User-Agent": "trio-mcp", **headers}
-                reply = await self._send(httpx.Request(method, url, headers=headers, content=body))
+                fetched = await self._send(
+                    httpx.Request(method, url, headers=headers, content=body)
+                )
         except httpx.InvalidURL:
             raise AuthError(f"The redirects from {bare(url)} lead nowhere.") from None
         except (httpx.HTTPError, OSError, trio.TooSlowError) as error:
             reason = str(error) or f"no answer in {TIMEOUT} s"
         else:
-            if reply.status < 500 and reply.status not in (408, 429):
-                return reply
-            reason = f"HTTP {reply.status}"
+            if fetched.status < 500 and fetched.status not in (408, 429):
+                return fetched
+            reason = f"HTTP {fetched.status}"
         raise TransportError(f"{bare(parse_url(to))} failed: {reason}", may_have_run=False)
 
-    async def _send(self, request: httpx.Request) -> Reply:
+    async def _send(self, request: httpx.Request) -> Fetched:
         url = request.url
         async with AsyncExitStack() as stack:
             http = self._http or await stack.enter_async_context(_new_client(url))
@@ -166,4 +170,4 @@ class Web:
                 body += chunk
                 if len(body) > MAX_BODY:
                     raise AuthError(f"The answer from {bare(url)} is over {MAX_BODY} bytes.")
-        return Reply(bare(url), response.status_code, response.headers, bytes(body))
+        return Fetched(bare(url), response.status_code, response.headers, bytes(body))

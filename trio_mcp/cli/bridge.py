@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from ..client.options import Options
 from ..pool.config import Entry
-from ..pool.gateway import Gateway
 from ..pool.pool import Pool, open_pool
-from ..pool.proxy import EVERY_QUESTION, Proxy
+from ..proxy.gateway import Gateway
+from ..proxy.proxy import EVERY_QUESTION, Proxy
 from ..server.server import Server
 from .text import note, one_line, opener, show_wire
 

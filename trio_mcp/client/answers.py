@@ -16,7 +16,7 @@ from .._version import __version__
 from ..errors import METHOD_NOT_FOUND, CapabilityError
 from ..tools.context import Context
 from ..tools.questions import Question
-from .options import ElicitAnswer, Options, RootLike, Roots
+from .options import ElicitAnswer, Options, RootLike, RootsOption
 
 QUESTIONS: dict[str, tuple[Any, Any]] = {
     "elicitation/create": (types.ElicitRequest, types.ElicitRequestParams),
@@ -30,7 +30,7 @@ class Answers:
         self._options = options
         self.info = options.get("info", types.Implementation("trio-mcp", __version__))
         self.log_level = options.get("log_level", "info") if "on_log" in options else None
-        self._roots: Roots | None = None
+        self._roots: RootsOption | None = None
         own = options.get("capabilities", types.ClientCapabilities())
         own = replace(own, extensions={TASKS: {}, **(own.extensions or {})})
         if "on_elicit" in options:
@@ -65,7 +65,7 @@ class Answers:
             meta[revisions.LOG_LEVEL] = level
         return meta
 
-    def set_roots(self, roots: Roots) -> None:
+    def set_roots(self, roots: RootsOption) -> None:
         if "roots" not in self._options:
             raise ValueError("To offer roots, pass `roots=` when connecting; it may be empty")
         self._roots = roots if callable(roots) else _as_roots(roots)
@@ -99,7 +99,7 @@ class Answers:
         return {key: revision.answer(answer) for key, answer in answers.items()}
 
     def _passes_on(self, question: types.InputRequest, forward_to: Context) -> bool:
-        # Roots that were set for this connection confine the server, whoever calls it.
+        # RootsOption that were set for this connection confine the server, whoever calls it.
         needed = capabilities.for_question(question)
         return forward_to.supports(needed) and not (needed == "roots" and self._roots is not None)
 

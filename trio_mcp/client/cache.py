@@ -13,6 +13,7 @@ from ..errors import ProtocolError
 
 _MAX_SIZE = 64 * 2**20
 _OVERHEAD = 256
+_ANYBODY = object()
 Key = tuple[str, str | None]
 
 
@@ -26,7 +27,7 @@ class KnownTool(Struct):
 class Cache:
     def __init__(self) -> None:
         # Kept as bytes, so that each caller gets objects of its own.
-        self._results: OrderedDict[Key, tuple[float, Raw]] = OrderedDict()
+        self._results: OrderedDict[Key, tuple[float, Raw, object]] = OrderedDict()
         self._size = 0
         #: Rises with each invalidation, so that an answer which crossed one is not kept.
         self.epoch = 0
@@ -35,15 +36,17 @@ class Cache:
     def __len__(self) -> int:
         return len(self._results)
 
-    def get(self, key: Key) -> Raw | None:
-        expiry, result = self._results.get(key, (0.0, None))
-        return result if trio.current_time() < expiry else None
+    def get(self, key: Key, credential: object) -> Raw | None:
+        expiry, raw, owner = self._results.get(key, (0.0, None, None))
+        return raw if trio.current_time() < expiry and owner in (_ANYBODY, credential) else None
 
-    def put(self, key: Key, result: Raw, ttl_ms: int | None) -> None:
+    def put(self, key: Key, raw: Raw, hints: types.CacheableResult, credential: object) -> None:
         self._drop(key)
-        if ttl_ms and ttl_ms > 0:
-            self._results[key] = (trio.current_time() + min(ttl_ms, 2**53) / 1000, result.copy())
-            self._size += len(result) + _OVERHEAD
+        if hints.ttl_ms and hints.ttl_ms > 0:
+            expiry = trio.current_time() + min(hints.ttl_ms, 2**53) / 1000
+            owner = _ANYBODY if hints.cache_scope == "public" else credential
+            self._results[key] = expiry, raw.copy(), owner
+            self._size += len(raw) + _OVERHEAD
             while self._size > _MAX_SIZE:
                 self._drop(next(iter(self._results)))
 

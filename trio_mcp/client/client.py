@@ -1,6 +1,6 @@
 """`Client`: what a user can ask of a server."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import Any, Literal, TypeVar, overload
@@ -10,15 +10,16 @@ from msgspec import Raw
 
 from .. import codec, types
 from .._protocol import capabilities
+from .._protocol.changes import Change
 from ..errors import ToolError
 from ..tools.context import Context, OnProgress
 from . import listing, rounds
 from .events import Event, Reader, Statistics
-from .exchange import NOBODY, Caller, lacking, parse_result
+from .exchange import PLAIN, Caller, lacking, parse_result
 from .link import Link
-from .listening import Changes, wanted_changes
+from .listening import wanted_changes
 from .listing import LISTINGS, MAX_PAGES
-from .options import Roots
+from .options import RootsOption
 from .rounds import Task
 
 T = TypeVar("T")
@@ -78,7 +79,7 @@ class Client(trio.abc.AsyncResource):
         `on_progress(progress, total, message)` runs in the calling task. Inside a tool,
         `forward_to=ctx` passes progress, logs and questions on to that tool's own client.
         """
-        caller = NOBODY
+        caller = PLAIN
         if on_progress is not None or forward_to is not None or headers is not None:
             caller = Caller(on_progress, forward_to, headers)
         # `rounds.see_through`, spelt out: its frame shows in the cost of a call on stdio.
@@ -92,7 +93,7 @@ class Client(trio.abc.AsyncResource):
         """Call a tool, and return as soon as the server has made it a task."""
         link, method, params = self._link, "tools/call", self._tool_params(name, arguments)
         first = await link.request(method, params)
-        result = await rounds.answer_rounds(link, method, params, NOBODY, first)
+        result = await rounds.answer_rounds(link, method, params, PLAIN, first)
         if rounds.result_type(result, method) != "task":
             return Task(link, None, result, partial(self._finish, name))
         id = parse_result(result, types.Task, method).task_id
@@ -138,7 +139,7 @@ class Client(trio.abc.AsyncResource):
     ) -> types.ReadResourceResult:
         self._require_for(method := "resources/read")
         parse = partial(parse_result, kind=types.ReadResourceResult, method=method)
-        caller = NOBODY if on_progress is None else Caller(on_progress)
+        caller = PLAIN if on_progress is None else Caller(on_progress)
         return await listing.fetch(self._link, method, {"uri": uri}, caller, refresh, parse)
 
     async def get_prompt(
@@ -184,8 +185,12 @@ class Client(trio.abc.AsyncResource):
         prompts: bool = False,
         resources: bool = False,
         uris: Iterable[str] = (),
-    ) -> AbstractAsyncContextManager[Changes]:
-        """Hear of changes to these lists, and to the resources at `uris`, within the block."""
+    ) -> AbstractAsyncContextManager[AsyncIterator[Change]]:
+        """Hear of changes to these lists, and to the resources at `uris`, within the block.
+
+        A change that is still unread is not queued a second time. After a gap, such as a `reset`,
+        everything that was asked for is reported as changed.
+        """
         return self._link.subscriptions.listen(wanted_changes(tools, prompts, resources, uris))
 
     @overload
@@ -233,13 +238,13 @@ class Client(trio.abc.AsyncResource):
 
     async def ping(self) -> None:
         """One round trip, in either era."""
-        await self._link.request("server/discover" if self.era == "modern" else "ping", {})
+        await self._link.request(self._link.greeting.revision.ping, {})
 
-    async def set_roots(self, roots: Roots) -> None:
+    async def set_roots(self, roots: RootsOption) -> None:
         """Replace the roots. A legacy server is told; a modern one asks whenever it needs them."""
         await trio.lowlevel.checkpoint()
         self._link.answers.set_roots(roots)
-        if self.era == "legacy":
+        if self._link.greeting.revision.has_sessions:
             await self.notify("notifications/roots/list_changed")
 
     def events(self) -> Reader[Event]:
@@ -249,9 +254,8 @@ class Client(trio.abc.AsyncResource):
     def statistics(self) -> Statistics:
         """Counts for debugging and monitoring."""
         link = self._link
-        return Statistics(
-            link.sent, link.in_flight, len(link.subscriptions), link.generation, len(link.cache)
-        )
+        listeners = len(link.subscriptions.open)
+        return Statistics(link.sent, link.in_flight, listeners, link.generation, len(link.cache))
 
     async def reset(self) -> None:
         """Start afresh: a new process or session, and a new handshake, shared by all who ask.

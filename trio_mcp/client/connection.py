@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import trio
@@ -38,6 +39,8 @@ class Connection:
         #: Takes a result that reached no caller, which may stand for a call that still runs.
         self.release = link.held.release
         self.timers = Timers()
+        #: What this gives is equal for as long as requests are known to be made for one user.
+        self.credential: Callable[[], object] = lambda: None
         #: `None` until a handshake has settled it.
         self.revision: Revision | None = None
         self.failure: TransportError | None = None
@@ -89,7 +92,7 @@ class Connection:
     def missed_changes(self) -> None:
         """Say that notifications may have been lost, so that everything counts as changed."""
         self._link.cache.clear()
-        self._link.subscriptions.report_gap()
+        self._link.subscriptions.publish_all()
 
     def notified(self, notification: codec.Notification) -> None:
         """Take a notification that no request claims. This neither waits nor runs user code."""

@@ -69,7 +69,7 @@ class Caller:
 
 
 #: For a call that wants nothing but its result.
-NOBODY = Caller()
+PLAIN = Caller()
 
 
 async def send(connection: Connection, outgoing: Outgoing, idle_timeout: float | None) -> Raw:

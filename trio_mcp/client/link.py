@@ -22,7 +22,7 @@ from .answers import Answers
 from .cache import Cache
 from .connection import Connection
 from .events import Event, History
-from .exchange import NOBODY, Caller, Silence, reports_failure, send
+from .exchange import PLAIN, Caller, Silence, reports_failure, send
 from .handshake import Greeting, Handshake
 from .held import Held
 from .listening import Subscriptions
@@ -126,10 +126,10 @@ class Link:
 
     def changed(self, change: Change) -> None:
         self.cache.invalidate(change)
-        if not (self.is_ready and self.greeting.revision.modern):
-            self.subscriptions.publish(change)
+        if not self.is_ready or self.greeting.revision.has_sessions:
+            self.subscriptions.changed(change)
 
-    def prepare(self, method: str, params: types.JSONObject, caller: Caller = NOBODY) -> Outgoing:
+    def prepare(self, method: str, params: types.JSONObject, caller: Caller = PLAIN) -> Outgoing:
         id = next(self.ids)
         # Progress is also what shows that a slow call is not an idle one.
         wants_progress = self._idle_timeout is not None or caller.on_progress
@@ -139,17 +139,17 @@ class Link:
             meta = dict(params.get("_meta") or {})
             if wants_progress:
                 meta["progressToken"] = id
-            if (revision := self.greeting.revision).modern:
+            if not (revision := self.greeting.revision).has_sessions:
                 meta |= self.answers.meta(revision, caller.forward_to)
         outgoing = Outgoing(id, method, {**params, "_meta": meta} if meta else params)
         if method == "tools/call" and (known := self.cache.tools.get(params.get("name", ""))):
             outgoing.bindings = known.bindings
-        if caller is not NOBODY or self._hears_all:
+        if caller is not PLAIN or self._hears_all:
             outgoing.on_message = partial(caller.receive, self.connection)
             outgoing.headers, outgoing.forward_to = caller.headers, caller.forward_to
         return outgoing
 
-    async def request(self, method: str, params: types.JSONObject, caller: Caller = NOBODY) -> Raw:
+    async def request(self, method: str, params: types.JSONObject, caller: Caller = PLAIN) -> Raw:
         """Send a request, and send it again where that is safe and can help."""
         await trio.lowlevel.checkpoint_if_cancelled()
         may_retry = may_relist = True
@@ -250,13 +250,13 @@ class Link:
     def _connected(self) -> None:
         revision = self.greeting.revision
         meta = self.answers.meta(revision, None)
-        self._meta = Raw(codec.encode(meta)) if revision.modern else None
+        self._meta = None if revision.has_sessions else Raw(codec.encode(meta))
         self.cache.clear()
         self._greeted, self.transport = self.connection, self.connection.transport
         self.is_ready = True
         self.events.add(Event("connected", f"Speaking revision {revision.version}"))
         callbacks = self.options.keys() & {"on_elicit", "on_sample", "roots"} or self._hears_all
-        if callbacks and not revision.modern:
+        if callbacks and revision.has_sessions:
             self._watching = trio.CancelScope()
             self.connection.nursery.start_soon(self._watch, self.connection, self._watching)
 

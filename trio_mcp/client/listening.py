@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING
 import trio
 
 from .. import codec, types
-from .._concurrency import MergingQueue, open_nursery
+from .._backoff import Backoff
+from .._concurrency import open_nursery
+from .._listeners import Listener, Listeners
 from .._protocol import changes
 from .._protocol.changes import Change
 from ..errors import DecodeError, MCPError, TransportError
-from .backoff import Backoff
 from .connection import Connection
 from .exchange import lacking, parse_result, send
 from .transport import SessionLost
@@ -32,168 +33,144 @@ def wanted_changes(tools: bool, prompts: bool, resources: bool, uris: Iterable[s
     raise ValueError("Say what to listen for: `tools`, `prompts`, `resources` or `uris`")
 
 
-class Changes(MergingQueue[Change]):
-    """An async iterator. A change that is still unread is not queued a second time.
+class Subscriptions(Listeners):
+    """The `listen` blocks of one client."""
 
-    After a gap, such as a `reset`, everything that was asked for is reported as changed.
-    """
-
-    def __init__(self, wanted: set[Change]) -> None:
-        super().__init__()
-        self._wanted = wanted
-        self._error: MCPError | None = None
-        self._started = trio.Event()
-        self._scope = trio.CancelScope()
-        self._attempt = trio.CancelScope()
-        self._backoff = Backoff()
-
-    async def __anext__(self) -> Change:
-        try:
-            return await super().__anext__()
-        except StopAsyncIteration:
-            if self._error is not None:
-                raise self._error from None
-            raise
-
-
-class Subscriptions:
     def __init__(self, link: Link) -> None:
+        super().__init__()
         self._link = link
-        self._open: set[Changes] = set()
-        self._by_change: dict[Change, set[Changes]] = {}
+        self.open: set[Subscription] = set()
+        # A legacy session has one set of subscribed URIs, which all its listeners share.
         self._subscribed: set[str] = set()
         self._lock = trio.Lock()
 
-    def __len__(self) -> int:
-        return len(self._open)
-
     @asynccontextmanager
-    async def listen(self, wanted: set[Change]) -> AsyncIterator[Changes]:
+    async def listen(self, wanted: set[Change]) -> AsyncIterator[AsyncIterator[Change]]:
         await trio.lowlevel.checkpoint()
         await self._link.ready()
         capabilities = self._link.greeting.capabilities
         _require(wanted, {change for change in wanted if changes.offered(change, capabilities)})
-        self._open.add(listener := Changes(wanted))
-        self._link.start_soon(self._run, listener)
+        self.open.add(subscription := Subscription(self._link, wanted))
+        self._link.start_soon(subscription.run)
         try:
-            await listener._started.wait()
-            if listener._error is not None:
-                raise listener._error
-            yield listener
+            await subscription.started.wait()
+            if subscription.error is not None:
+                raise subscription.error
+            yield subscription
         finally:
-            self._open.remove(listener)
-            listener._scope.cancel()
+            self.open.remove(subscription)
+            subscription.scope.cancel()
 
-    def publish(self, change: Change) -> None:
+    def changed(self, change: Change) -> None:
         for wanted in _covering(change):
-            for listener in self._by_change.get(wanted, ()):
-                listener.put(change)
-
-    def report_gap(self) -> None:
-        for listener in self._open:
-            self._report_gap(listener)
+            self.publish(change, to=wanted)
 
     def interrupt(self) -> None:
         """A new handshake has begun, after which each listener subscribes again."""
         self._subscribed = set()
-        for listener in self._open:
-            listener._attempt.cancel()
+        for subscription in self.open:
+            subscription.attempt.cancel()
 
-    async def _run(self, listener: Changes) -> None:
-        link, by_change = self._link, self._by_change
-        for change in listener._wanted:
-            by_change.setdefault(change, set()).add(listener)
+    async def subscribe(self, uris: set[str]) -> None:
+        async with self._lock:
+            subscribed = self._subscribed
+            for uri in sorted(uris - subscribed):
+                await self._link.request("resources/subscribe", {"uri": uri})
+                subscribed.add(uri)
+
+    async def unsubscribe(self, uris: set[str]) -> None:
+        async with self._lock:
+            subscribed = self._subscribed
+            for uri in sorted(uris & subscribed):
+                if self._link.is_ready and Change("resource", uri) not in self.by_change:
+                    subscribed.remove(uri)
+                    await self._link.request("resources/unsubscribe", {"uri": uri})
+
+
+class Subscription(Listener):
+    """After a gap, such as a `reset`, everything that was asked for is reported as changed."""
+
+    error: MCPError | None = None
+
+    def __init__(self, link: Link, wanted: set[Change]) -> None:
+        super().__init__(link.subscriptions, wanted)
+        self._link = link
+        self._uris = {change.uri for change in wanted if change.uri is not None}
+        self._backoff = Backoff()
+        self.started = trio.Event()
+        self.scope, self.attempt = trio.CancelScope(), trio.CancelScope()
+
+    async def __anext__(self) -> Change:
         try:
-            with listener._scope:
-                await self._keep_listening(listener)
-        except MCPError as error:
-            if not (link.closing.is_set() and listener._started.is_set()):
-                listener._error = error
-        finally:
-            listener.close()
-            listener._started.set()
-            for change in listener._wanted:
-                by_change[change].remove(listener)
-                if not by_change[change]:
-                    del by_change[change]
-        if link.is_ready and not link.greeting.revision.modern:
-            with suppress(MCPError):
-                await self._unsubscribe(listener)
+            return await super().__anext__()
+        except StopAsyncIteration as end:
+            raise self.error or end from None
 
-    async def _keep_listening(self, listener: Changes) -> None:
+    async def run(self) -> None:
+        try:
+            with self.scope:
+                await self._keep_listening()
+        except MCPError as error:
+            if not (self._link.closing.is_set() and self.started.is_set()):
+                self.error = error
+        finally:
+            self.close()
+            self.started.set()
+        with suppress(MCPError):
+            await self._link.subscriptions.unsubscribe(self._uris)
+
+    async def _keep_listening(self) -> None:
         link = self._link
         while True:
             connection = await link.ready()
-            generation, is_modern = link.generation, link.greeting.revision.modern
+            generation, in_session = link.generation, link.greeting.revision.has_sessions
             try:
-                with trio.CancelScope() as listener._attempt:
-                    return await (self._modern if is_modern else self._legacy)(listener, connection)
+                with trio.CancelScope() as self.attempt:
+                    return await (self._in_session if in_session else self._by_request)(connection)
             except TransportError as error:
                 if isinstance(error, SessionLost):
                     link.replace_session(error, generation)
                 if link.generation != generation:
                     continue
-                can_retry = is_modern and error.retryable and listener._started.is_set()
-                delay = listener._backoff.next_delay()
-                if not can_retry or connection.failure or delay is None:
+                can_retry = error.retryable and self.started.is_set() and not in_session
+                if not can_retry or connection.failure or not (delay := self._backoff.next_delay()):
                     raise
                 await trio.sleep(delay)
 
-    async def _modern(self, listener: Changes, connection: Connection) -> None:
-        link, method = self._link, "subscriptions/listen"
+    async def _by_request(self, connection: Connection) -> None:
+        method = "subscriptions/listen"
 
         async def receive(notification: codec.Notification) -> None:
             if notification.method == "notifications/subscriptions/acknowledged":
                 kind = types.SubscriptionsAcknowledgedNotificationParams
                 granted = parse_result(notification.params, kind, method).notifications
-                _require(listener._wanted, changes.from_filter(granted))
-                self._established(listener)
+                _require(self.wanted, changes.from_filter(granted))
+                self._established()
             with suppress(DecodeError):
                 if change := changes.read_change(notification):
-                    link.cache.invalidate(change)
-                    listener.put(change)
+                    self._report(change)
 
-        outgoing = link.prepare(method, {"notifications": changes.to_filter(listener._wanted)})
+        outgoing = self._link.prepare(method, {"notifications": changes.to_filter(self.wanted)})
         outgoing.on_message = receive
         await send(connection, outgoing, None)
 
-    async def _legacy(self, listener: Changes, connection: Connection) -> None:
+    async def _in_session(self, connection: Connection) -> None:
         async with open_nursery() as nursery:
             await nursery.start(connection.transport.watch)
-            await self._subscribe(listener)
-            self._established(listener)
+            await self._link.subscriptions.subscribe(self._uris)
+            self._established()
             await connection.ended.wait()
             raise connection.failure or AssertionError
 
-    def _established(self, listener: Changes) -> None:
-        self._report_gap(listener)
-        listener._backoff.opened()
-        listener._started.set()
+    def _established(self) -> None:
+        for change in self.wanted if self.started.is_set() else ():
+            self._report(change)
+        self._backoff.opened()
+        self.started.set()
 
-    def _report_gap(self, listener: Changes) -> None:
-        for change in listener._wanted if listener._started.is_set() else ():
-            self._link.cache.invalidate(change)
-            listener.put(change)
-
-    async def _subscribe(self, listener: Changes) -> None:
-        """A legacy session has one set of subscriptions, which all its listeners share."""
-        async with self._lock:
-            subscribed = self._subscribed
-            for uri in sorted(_uris(listener) - subscribed):
-                await self._link.request("resources/subscribe", {"uri": uri})
-                subscribed.add(uri)
-
-    async def _unsubscribe(self, listener: Changes) -> None:
-        async with self._lock:
-            subscribed = self._subscribed
-            for uri in sorted(_uris(listener) & subscribed):
-                if Change("resource", uri) not in self._by_change:
-                    subscribed.remove(uri)
-                    await self._link.request("resources/unsubscribe", {"uri": uri})
-
-
-def _uris(listener: Changes) -> set[str]:
-    return {change.uri for change in listener._wanted if change.uri is not None}
+    def _report(self, change: Change) -> None:
+        self._link.cache.invalidate(change)
+        self.put(change)
 
 
 def _covering(change: Change) -> Iterator[Change]:

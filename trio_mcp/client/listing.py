@@ -13,7 +13,7 @@ from .. import codec, types
 from ..errors import DecodeError, InvalidParamsError, ProtocolError
 from . import rounds
 from .cache import KnownTool
-from .exchange import NOBODY, Caller, parse_result
+from .exchange import PLAIN, Caller, parse_result
 
 if TYPE_CHECKING:
     from .link import Link
@@ -52,8 +52,8 @@ async def get_all(link: Link, kind: str, refresh: bool, max_pages: int = MAX_PAG
     cursor: str | None = None
     seen: set[str] = set()
     for _ in range(max_pages):
-        # A legacy server may say "" for "the end". Then it brings an error or nothing new.
-        may_be_end = cursor == "" and not link.greeting.revision.modern
+        # If it does mean the end, following it brings an error or nothing new.
+        may_be_end = cursor == "" and link.greeting.revision.empty_cursor_may_end
         try:
             page = await get_page(link, listing, cursor, refresh)
         except InvalidParamsError:
@@ -75,7 +75,7 @@ async def get_all(link: Link, kind: str, refresh: bool, max_pages: int = MAX_PAG
 async def get_page(link: Link, listing: Listing, cursor: str | None, refresh: bool) -> Any:
     params = {} if cursor is None else {"cursor": cursor}
     parse = partial(_parse_page, link, listing)
-    page = await fetch(link, listing.method, params, NOBODY, refresh, parse)
+    page = await fetch(link, listing.method, params, PLAIN, refresh, parse)
     if isinstance(page, types.ListToolsResult):
         page.tools = [tool for tool in page.tools if _learn(link, tool)]
     return page
@@ -91,13 +91,14 @@ async def fetch(
 ) -> T:
     """A cacheable result: from the cache while it is fresh, else from the server."""
     key, epoch = (method, params.get("cursor", params.get("uri"))), link.cache.epoch
-    if not refresh and link.is_ready and (cached := link.cache.get(key)) is not None:
+    credential = link.connection.credential()
+    if not refresh and link.is_ready and (cached := link.cache.get(key, credential)) is not None:
         await trio.lowlevel.checkpoint()
         return parse(cached)
     result, raw = await rounds.see_through(link, method, params, caller, parse)
     # What depended on answers is not for reuse.
     if raw is not None and link.cache.epoch == epoch:
-        link.cache.put(key, raw, result.ttl_ms)
+        link.cache.put(key, raw, result, credential)
     return result
 
 

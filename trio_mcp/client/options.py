@@ -6,15 +6,15 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Literal, TypeAlias, TypedDict, TypeVar, cast, get_args
 
 from .. import types
+from .._misuse import expect
 from .._protocol.revisions import REVISIONS
 from .._stream.wires import Tap
-from ..errors import expect
 
 T = TypeVar("T")
 MaybeAsync: TypeAlias = T | Awaitable[T]
 RootLike = types.Root | str | os.PathLike[str]
 ElicitAnswer = types.ElicitResult | types.JSONObject | bool | str | float | None
-Roots = Iterable[RootLike] | Callable[[], MaybeAsync[Iterable[RootLike]]]
+RootsOption = Iterable[RootLike] | Callable[[], MaybeAsync[Iterable[RootLike]]]
 
 
 class Options(TypedDict, total=False):
@@ -29,7 +29,7 @@ class Options(TypedDict, total=False):
         [types.CreateMessageRequestParams], MaybeAsync[types.CreateMessageResult | str]
     ]
     #: Folders, URIs or `Root`s, or a function that returns them.
-    roots: Roots
+    roots: RootsOption
     #: Receives the server's log messages from `log_level` ("info") up.
     on_log: Callable[[types.LoggingMessageNotificationParams], object]
     log_level: types.LoggingLevel

@@ -13,7 +13,7 @@ from .._concurrency import call_back
 from .._protocol.revisions import ASKING
 from ..errors import ProtocolError, RPCError, ToolError
 from ..tools.context import OnProgress
-from .exchange import NOBODY, Caller, parse_result
+from .exchange import PLAIN, Caller, parse_result
 
 if TYPE_CHECKING:
     from .link import Link
@@ -150,7 +150,7 @@ class Task:
         await trio.lowlevel.checkpoint()
         if self.id is None:
             return "completed"
-        return (await get_task(self._link, self.id, NOBODY)).status
+        return (await get_task(self._link, self.id, PLAIN)).status
 
     async def result(
         self, *, on_progress: OnProgress | None = None, check: bool = True

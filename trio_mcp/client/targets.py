@@ -10,9 +10,9 @@ from typing import Any
 import trio
 
 from .._concurrency import open_nursery
+from .._misuse import expect
 from .._stream.process import open_child
 from .._stream.wires import MemoryWire, wire_for
-from ..errors import expect
 from ..server.runtime import Runtime
 from ..server.stdio import serve_wire
 from .connection import Connection

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
@@ -33,7 +33,7 @@ class Transport(Protocol):
     @property
     def session_id(self) -> str | None: ...
 
-    async def request(self, outgoing: Outgoing) -> Answer:
+    def request(self, outgoing: Outgoing) -> Awaitable[Answer]:
         """Carry one exchange. If the caller is cancelled, tell the server without delaying it."""
 
     async def notify(self, notification: codec.Notification) -> None:

@@ -1,1 +1,1 @@
-"""Many servers from an mcpServers file, and proxies that publish servers again."""
+"""Many servers from an mcpServers file, kept running behind one toolbox."""

@@ -1,11 +1,13 @@
 """One server, kept connected: restarts with back-off, and listeners that outlive them."""
 
+import math
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from typing import Any, Literal
 
 import trio
 
+from .._backoff import Backoff
 from .._concurrency import open_nursery
 from .._protocol.changes import Change, ChangeKind, offered
 from .._stream.pending import unsent
@@ -15,7 +17,6 @@ from ..errors import AuthError, CapabilityError, HTTPError, MCPError, TransportE
 
 State = Literal["starting", "connected", "disconnected", "sign_in_needed", "failed"]
 MAX_RESTARTS = 8
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0
 # A server that has run for this long has its whole budget of restarts again.
 _STEADY = 60.0
 # A call waits for a restart that begins within this time, and otherwise fails at once.
@@ -39,7 +40,7 @@ class Member:
         max_restarts: int = MAX_RESTARTS,
     ) -> None:
         self._connect, self._prepare, self._report = connect, prepare, report
-        self._max_restarts, self._restarts = max_restarts, 0
+        self._restarts = Backoff(max_restarts, _STEADY)
         self.state: State = "starting"
         self.has_connected = False
         self._changed, self._doubt = trio.Event(), trio.Event()
@@ -69,7 +70,7 @@ class Member:
     def restart(self) -> None:
         """Start again at once, with a whole budget."""
         if self.state != "starting":
-            self._restarts = 0
+            self._restarts.failures = 0
             self.lost(TransportError("The server was restarted"))
             self._pause.cancel()
             self._enter("starting")
@@ -108,9 +109,9 @@ class Member:
 
         It raises only before it has started. After a gap, all that is wanted counts as changed.
         """
-        has_begun, tries = False, 0
+        has_begun, backoff = False, Backoff(math.inf, _STEADY)
         while not (has_begun and self.state == "failed"):
-            began = trio.current_time()
+            backoff.opened()
             try:
                 async with self.client._link.subscriptions.listen(wanted) as changes:
                     for change in wanted if has_begun else ():
@@ -126,8 +127,7 @@ class Member:
                 if isinstance(error, CapabilityError):
                     break
                 self.doubt()
-            tries = 0 if trio.current_time() - began > _STEADY else tries + 1
-            await trio.sleep(_pause(tries - 1))
+            await trio.sleep(backoff.next_delay() or 0)
             while self.state not in ("connected", "failed"):
                 await self._changed.wait()
         ended()
@@ -146,12 +146,12 @@ class Member:
         self._doubt.set()
 
     async def _live(self, events: Reader[Event]) -> None:
-        began = trio.current_time()
         async with open_nursery() as nursery:
             self._life = nursery.cancel_scope
             await self._prepare(nursery)
             self._enter("connected", f"Speaking revision {self.client.protocol_version}")
             self.has_connected = True
+            self._restarts.opened()
             nursery.start_soon(self._check_when_in_doubt)
             async for event in events:
                 if event.kind == "warning":
@@ -163,8 +163,6 @@ class Member:
                     except MCPError as error:
                         self.lost(error)
             self.lost(MCPError("The client was closed"))
-        if trio.current_time() - began > _STEADY:
-            self._restarts = 0
 
     async def _check_when_in_doubt(self) -> None:
         """Over HTTP nothing says that a server has died, and a broken stream is only a hint."""
@@ -187,9 +185,8 @@ class Member:
                 self._pause.cancel()
             elif isinstance(self.error, AuthError):
                 self._enter("sign_in_needed", reason)
-            elif self.error.retryable and self._restarts < self._max_restarts:
-                self._pause.relative_deadline = _pause(self._restarts)
-                self._restarts += 1
+            elif self.error.retryable and (delay := self._restarts.next_delay()):
+                self._pause.relative_deadline = delay
                 self._enter("disconnected", reason)
             else:
                 self._report("disconnected", reason)
@@ -209,7 +206,3 @@ class Member:
 def summary(error: MCPError) -> str:
     """An error without the server's stderr, which is not for its callers to see."""
     return str(error).partition(". Its stderr")[0]
-
-
-def _pause(tries: int) -> float:
-    return min(_FIRST_PAUSE * 2.0 ** min(tries, 16), _LONGEST_PAUSE)

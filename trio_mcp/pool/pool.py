@@ -11,7 +11,8 @@ from typing import Any, Literal, Unpack
 import trio
 from msgspec import Struct
 
-from .._concurrency import MergingQueue, logger, open_nursery
+from .._concurrency import logger, open_nursery
+from .._listeners import Listener
 from .._protocol.changes import Change
 from ..client.client import Client
 from ..client.connect import Target, connect
@@ -79,7 +80,7 @@ class Pool:
     ) -> AsyncIterator[AsyncIterator[Change]]:
         """Like `Client.listen`, but across restarts. It ends if the server fails for good."""
         wanted = wanted_changes(tools, prompts, resources, uris)
-        changes: MergingQueue[Change] = MergingQueue()
+        changes = Listener()
         await self.client(name)
         async with open_nursery() as nursery:
             await nursery.start(self._members[name].feed, wanted, changes.put, changes.close)

@@ -7,8 +7,8 @@ from typing import Any
 import trio
 
 from .. import types
-from .._concurrency import MergingQueue, logger
-from .._protocol.changes import Change
+from .._concurrency import logger
+from .._listeners import Listener
 from ..client.client import Client
 from ..errors import AuthError, MCPError, TransportError
 from ..tools.context import Context
@@ -85,7 +85,7 @@ class ToolSource(Member):
             self._on_event("tools_changed", "Its tools were removed")
 
     async def _load_tools(self, nursery: trio.Nursery) -> None:
-        changes: MergingQueue[Change] = MergingQueue()
+        changes = Listener()
         with trio.move_on_after(_LISTING_TIME) as scope:
             await self.follow_lists(nursery, ["tools"], changes.put)
             if self._has_tools:
@@ -97,7 +97,7 @@ class ToolSource(Member):
         self._has_tools = True
         nursery.start_soon(self._follow, changes)
 
-    async def _follow(self, changes: MergingQueue[Change]) -> None:
+    async def _follow(self, changes: Listener) -> None:
         async for _ in changes:
             try:
                 await self._refresh()

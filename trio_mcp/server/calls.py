@@ -30,7 +30,7 @@ Body = Callable[[], Awaitable[Any]]
 
 def run(ctx: RequestContext, body: Body, *, may_ask: bool, rerun: bool = False) -> Awaitable[Any]:
     """Run a function in the way that lets it ask questions in this request's era."""
-    if not ctx.revision.modern:
+    if not ctx.revision.asks_in_rounds:
         return body()
     if rerun:
         return ctx.session.server.reruns.run(ctx, body)

@@ -20,7 +20,9 @@ from ..tools.context import Context
 from ..tools.questions import Question
 
 if TYPE_CHECKING:
+    from ..tools.tool import Tool
     from .calls import Call
+    from .offers import Offer
     from .session import Session
 
 T = TypeVar("T")
@@ -45,6 +47,10 @@ class CommonParams(msgspec.Struct, gc=False, rename="camel"):
 
     meta: KnownMeta | None = _field(default=None, name="_meta")
     task_id: Any = None
+
+    def subject(self, method: str) -> str | None:
+        """The name of the tool or prompt, or the URI of the resource, that is invoked."""
+        return getattr(self, "uri" if method == "resources/read" else "name", None)
 
 
 class InvocationParams(CommonParams):
@@ -105,6 +111,14 @@ class RequestContext(Context):
         """The request's params as `kind`."""
         return parse_params(self.exchange.request.params, kind)
 
+    def may_use(self, entry: Tool | Offer) -> bool:
+        return self.session.server.shows(entry, self.scopes)
+
+    def check_readable(self, uri: str) -> None:
+        """Refuse a URI whose resource this caller may not see. One that has none may come later."""
+        if (found := self.session.server.resources.find(uri)) and not self.may_use(found[0]):
+            raise self.revision.not_found(uri)
+
     # Computed on demand, since most calls look at none of them.
     state = property(lambda self: self.session.runtime.state)
     user = property(lambda self: self.exchange.user or self.session.user)
@@ -117,9 +131,7 @@ class RequestContext(Context):
 
     @property
     def name(self) -> str | None:  # type: ignore[override]
-        return getattr(
-            self.known_params, "uri" if self.method == "resources/read" else "name", None
-        )
+        return self.known_params.subject(self.method)  # type: ignore[no-any-return]
 
     @property
     def params(self) -> types.JSONObject:
@@ -152,8 +164,7 @@ class RequestContext(Context):
 
     @property
     def _client(self) -> KnownMeta | Session:
-        """A modern client describes itself in each request, a legacy one once."""
-        return self.known_meta if self.revision.modern else self.session
+        return self.session if self.revision.has_sessions else self.known_meta
 
     async def progress(
         self, progress: float, total: float | None = None, message: str | None = None
@@ -189,13 +200,13 @@ class RequestContext(Context):
         await trio.lowlevel.checkpoint()
 
     async def _ask(self, questions: Sequence[Question[Any]]) -> list[Any]:
-        if self.session.server.stateless and not self.revision.modern:
+        if self.session.server.stateless and not self.revision.asks_in_rounds:
             raise CapabilityError("A stateless server cannot ask a client of an earlier revision")
         return await super()._ask(questions)
 
     async def _answers(self, questions: Sequence[Question[Any]]) -> list[types.JSONObject]:
         requests = [self.revision.question(question.request) for question in questions]
-        if not self.revision.modern:
+        if not self.revision.asks_in_rounds:
             return [await self._request(request) for request in requests]
         if self.asker is None:
             raise CapabilityError("Only a tool, prompt or resource that is running can ask")

@@ -35,7 +35,7 @@ class Snapshot:
         self.entries = list(entries.values())
         self.cursors = {entry: key.encode().hex() for key, entry in entries.items()}
         self.positions = {cursor: n for n, cursor in enumerate(self.cursors.values())}
-        self.varies_by_user = any(getattr(entry, "scopes", ()) for entry in self.entries)
+        self.varies_by_user = any(entry.scopes for entry in self.entries)
 
 
 async def page(ctx: RequestContext) -> Any:
@@ -47,11 +47,11 @@ async def page(ctx: RequestContext) -> Any:
 
     def shown_from(start: int) -> Iterator[Any]:
         rest = map(snapshot.entries.__getitem__, range(start, len(snapshot.entries)))
-        return (t for t in rest if server.shows(t, scopes)) if ctx.method == "tools/list" else rest
+        return (entry for entry in rest if server.shows(entry, scopes))
 
     cursor = ctx.read(types.PaginatedRequestParams).cursor
     shown = shown_from(snapshot.positions.get(cursor, 0) if cursor else 0)
-    # A cursor that names a hidden tool is refused like one that names nothing.
+    # A cursor that names a hidden entry is refused like one that names nothing.
     if cursor and snapshot.cursors.get(next(shown, None)) != cursor:
         raise InvalidParamsError("The cursor is not valid, or the list has changed")
     entries = list(islice(shown, server.page_size))

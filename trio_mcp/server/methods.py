@@ -18,6 +18,7 @@ from ..tools.output import as_json, failure, failure_from
 from ..tools.tool import Tool
 from . import calls, lists, subscriptions, tasks
 from .context import RequestContext
+from .prompts import Prompt
 
 Method = Callable[[RequestContext], Awaitable[Any]]
 _OPEN_BRACE = ord("{")
@@ -52,9 +53,7 @@ def _unknown(kind: str, name: str | None) -> InvalidParamsError:
 def call_tool(ctx: RequestContext) -> Awaitable[Any]:
     server, params = ctx.session.server, ctx.known_params
     tool = server.tools.get(params.name)
-    if tool is None or (
-        (tool.needs_approval or tool.scopes) and not server.shows(tool, ctx.scopes)
-    ):
+    if tool is None or ((tool.needs_approval or tool.scopes) and not ctx.may_use(tool)):
         raise _unknown("tool", params.name)
     if tool.requires:
         capabilities.require(ctx.client_capabilities, tool.requires)
@@ -81,9 +80,14 @@ async def _run_tool(ctx: RequestContext, tool: Tool, raw: msgspec.Raw) -> types.
         return failure_from(error, tool.name)
 
 
+def _prompt(ctx: RequestContext, name: str | None) -> Prompt:
+    if (prompt := ctx.session.server.prompts.get(name or "")) is None or not ctx.may_use(prompt):
+        raise _unknown("prompt", name)
+    return prompt
+
+
 def get_prompt(ctx: RequestContext) -> Awaitable[Any]:
-    if (prompt := ctx.session.server.prompts.get(ctx.known_params.name)) is None:
-        raise _unknown("prompt", ctx.name)
+    prompt = _prompt(ctx, ctx.name)
     body = partial(prompt.get, prompt.signature.bind(_arguments(ctx)), ctx)
     return calls.run(ctx, body, may_ask=prompt.function.takes_context, rerun=prompt.rerun)
 
@@ -91,7 +95,7 @@ def get_prompt(ctx: RequestContext) -> Awaitable[Any]:
 def read_resource(ctx: RequestContext) -> Awaitable[Any]:
     if (uri := ctx.name) is None:
         raise InvalidParamsError("Invalid params: `uri` is missing")
-    if (found := ctx.session.server.resources.find(uri)) is None:
+    if (found := ctx.session.server.resources.find(uri)) is None or not ctx.may_use(found[0]):
         raise ctx.revision.not_found(uri)
     resource, values = found
     if not resource.unsafe_paths and any(map(escapes_folder, values.values())):
@@ -124,8 +128,12 @@ def custom(
 
 async def complete(function: Function, ctx: RequestContext) -> types.CompleteResult:
     params, server = ctx.read(types.CompleteRequestParams), ctx.session.server
-    if isinstance(params.ref, types.PromptReference) and params.ref.name not in server.prompts:
-        raise _unknown("prompt", params.ref.name)
+    if isinstance(ref := params.ref, types.PromptReference):
+        _prompt(ctx, ref.name)
+    elif (template := server.resources.templates.get(ref.uri)) is None:
+        ctx.check_readable(ref.uri)
+    elif not ctx.may_use(template):
+        raise ctx.revision.not_found(ref.uri)
     values = list(await function.call({function.parameters[0].name: params}, ctx) or ())
     shown = [str(value) for value in values[:_MAX_COMPLETIONS]]
     return types.CompleteResult(types.Completion(shown, len(values), len(values) > len(shown)))

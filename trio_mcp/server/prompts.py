@@ -1,40 +1,23 @@
 """Prompts."""
 
 from collections.abc import Callable
-from typing import Any, TypedDict, Unpack
+from typing import Any, Unpack
 
 from .. import types
 from ..tools.context import Context
-from ..tools.function import Function, Signature
 from ..tools.output import BLOCKS, as_block
+from .offers import Offer, OfferOptions
 
 
-class PromptOptions(TypedDict, total=False):
-    name: str
-    title: str
-    description: str
-    icons: list[types.Icon]
-    meta: types.JSONObject
-    rerun: bool
-
-
-class Prompt:
-    def __init__(self, function: Callable[..., Any], **options: Unpack[PromptOptions]) -> None:
-        self.function = Function(function)
-        self.signature = Signature(self.function)
-        self.rerun = options.pop("rerun", False)
-        schema = self.signature.schema
-        required = schema.get("required", ())
-        fields: dict[str, Any] = {
-            "name": self.function.name,
-            "description": self.function.description,
-            "arguments": [
-                types.PromptArgument(name, None, field.get("description"), name in required)
-                for name, field in schema["properties"].items()
-            ],
-            **options,
-        }
-        self.definition = types.Prompt(**fields)
+class Prompt(Offer):
+    def __init__(self, function: Callable[..., Any], **options: Unpack[OfferOptions]) -> None:
+        super().__init__(function, dict(options))
+        required = self.signature.schema.get("required", ())
+        arguments = [
+            types.PromptArgument(name, None, field.get("description"), name in required)
+            for name, field in self.signature.schema["properties"].items()
+        ]
+        self.definition = types.Prompt(**{"arguments": arguments, **self.fields})
 
     async def get(self, arguments: types.JSONObject, ctx: Context) -> types.GetPromptResult:
         value = await self.function.call(arguments, ctx)

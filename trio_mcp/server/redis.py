@@ -1,7 +1,8 @@
 """A store on Redis, for several workers."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, TypeVar
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlsplit
 
 import trio
@@ -9,12 +10,8 @@ import trio
 from .._concurrency import raise_unless_fault
 from ..errors import TransportError
 
-try:
-    import coredis
-    from coredis.exceptions import RedisError
-    from coredis.retry import NoRetryPolicy
-except ImportError as error:
-    raise ImportError('Redis needs the extra trio-mcp[redis]: pip install ".[redis]"') from error
+if TYPE_CHECKING:
+    from coredis import Redis
 
 T = TypeVar("T")
 _TIMEOUT = 3.0
@@ -30,8 +27,10 @@ class RedisStore:
     def __init__(self, url: str, **options: Any) -> None:
         if not url.startswith(("redis://", "rediss://", "unix://")):
             raise ValueError("A Redis URL starts with redis://, rediss:// or unix://")
+        if find_spec("coredis") is None:
+            raise ImportError('Redis needs the extra trio-mcp[redis]: pip install ".[redis]"')
         self._url, self._options = url, options
-        self._clients: list[coredis.Redis[bytes]] = []
+        self._clients: list[Redis[bytes]] = []
 
     def __repr__(self) -> str:
         url = urlsplit(self._url)
@@ -49,12 +48,15 @@ class RedisStore:
     async def subscribe(
         self, channels: Sequence[str], receive: Callable[[bytes], None], ready: Callable[[], None]
     ) -> None:
+        from coredis import Redis
+        from coredis.retry import NoRetryPolicy
+
         # A message that is sent twice could run a call twice, and one that is missed must show.
         once = NoRetryPolicy()
         try:
             with trio.fail_after(_TIMEOUT) as scope:
                 async with (
-                    coredis.Redis.from_url(self._url, retry_policy=once, **self._options) as redis,
+                    Redis.from_url(self._url, retry_policy=once, **self._options) as redis,
                     redis.pubsub(channels=channels, retry_policy=once) as messages,
                 ):
                     self._clients.append(redis)
@@ -69,7 +71,9 @@ class RedisStore:
             await trio.lowlevel.checkpoint_if_cancelled()
             raise _down(error) from None
 
-    async def _command(self, command: Callable[["coredis.Redis[bytes]"], Awaitable[T]]) -> T:
+    async def _command(self, command: Callable[["Redis[bytes]"], Awaitable[T]]) -> T:
+        from coredis.exceptions import RedisError
+
         await trio.lowlevel.checkpoint()
         if not self._clients:
             raise TransportError("Redis is not connected", may_have_run=False)
@@ -81,7 +85,7 @@ class RedisStore:
 
 
 async def _pump(
-    redis: "coredis.Redis[bytes]",
+    redis: "Redis[bytes]",
     messages: Any,
     own_channel: str,
     receive: Callable[[bytes], None],

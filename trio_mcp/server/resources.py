@@ -2,57 +2,47 @@
 
 from collections.abc import Callable
 from pathlib import PurePath
-from typing import Any, Literal, TypedDict, Unpack
+from typing import Any, Literal, Unpack
 
 import msgspec
 
 from .. import types
-from .._protocol.uri_template import UriTemplate
+from .._protocol.uri_template import TemplateIndex, UriTemplate
 from ..tools.context import Context
-from ..tools.function import Function, Signature
 from ..tools.output import as_json, classes_of
+from .offers import Offer, OfferOptions
 
 
-class ResourceOptions(TypedDict, total=False):
-    name: str
-    title: str
-    description: str
+class ResourceOptions(OfferOptions, total=False):
     mime_type: str
-    icons: list[types.Icon]
     annotations: types.Annotations
-    meta: types.JSONObject
     #: Seconds for which a client may reuse what it read, and whether users may share that.
     cache_ttl: float
     cache_scope: Literal["public", "private"]
     #: Let through values such as `../x` and `/etc`, for variables that are not file paths.
     unsafe_paths: bool
-    rerun: bool
 
 
-class Resource:
+class Resource(Offer):
     def __init__(
         self, uri: str, function: Callable[..., Any], **options: Unpack[ResourceOptions]
     ) -> None:
         if ":" not in uri:
             raise ValueError(f"{uri!r} is not a URI: it needs a scheme, as in notes://{uri}")
         self.template = UriTemplate(uri)
-        self.function = Function(function)
-        self.signature = Signature(self.function)
-        self._returns = classes_of(self.function.hints.get("return", Any))
-        self.rerun = options.pop("rerun", False)
         self.unsafe_paths = options.pop("unsafe_paths", False)
         self._ttl_ms = round(options.pop("cache_ttl", 0) * 1000)
         self._cache_scope = options.pop("cache_scope", None)
+        super().__init__(function, dict(options))
+        if self.scopes and self._cache_scope == "public":
+            raise ValueError(f'{uri} has `scopes`, so its `cache_scope` cannot be "public"')
+        self._returns = classes_of(self.function.hints.get("return", Any))
         variables = {*self.template.required, *self.template.optional}
         needed = set(self.signature.schema.get("required", ())) - set(self.template.required)
         if odd := needed | (variables - self.signature.schema["properties"].keys()):
             raise TypeError(f"{uri} and {self.function.name} disagree on {', '.join(sorted(odd))}")
-        fields: dict[str, Any] = {
-            "name": self.function.name,
-            "description": self.function.description,
-            **options,
-        }
-        self.definition = (types.ResourceTemplate if variables else types.Resource)(uri, **fields)
+        kind = types.ResourceTemplate if variables else types.Resource
+        self.definition = kind(uri, **self.fields)
 
     async def read(
         self, uri: str, arguments: types.JSONObject, ctx: Context
@@ -86,37 +76,34 @@ class Resource:
 
 
 class Resources:
-    """Finds a URI's resource without trying each template: the longest literal start wins."""
+    """Finds a URI's resource without trying each template.
+
+    Of those that fit, the one with the longest literal start wins, and then the one added first.
+    """
 
     def __init__(self) -> None:
         self.fixed: dict[str, Resource] = {}
         self.templates: dict[str, Resource] = {}
-        self._by_prefix: dict[str, dict[str, Resource]] = {}
-        self._lengths: list[int] = []
+        self._index: TemplateIndex[Resource] | None = None
 
     def add(self, uri: str, resource: Resource) -> None:
         if uri in self.fixed or uri in self.templates:
             raise ValueError(f"There is already a resource {uri}")
-        if isinstance(resource.definition, types.Resource):
-            self.fixed[uri] = resource
-            return
-        self.templates[uri] = resource
-        prefix = resource.template.prefix
-        self._by_prefix.setdefault(prefix, {})[uri] = resource
-        self._lengths = sorted({*self._lengths, len(prefix)}, reverse=True)
+        is_fixed = isinstance(resource.definition, types.Resource)
+        (self.fixed if is_fixed else self.templates)[uri] = resource
+        if self._index and not is_fixed:
+            self._index.add(resource.template, resource)
 
     def remove(self, uri: str) -> None:
         if self.fixed.pop(uri, None) is None:
-            prefix = self.templates.pop(uri).template.prefix
-            del self._by_prefix[prefix][uri]
-            if not self._by_prefix[prefix]:
-                del self._by_prefix[prefix]
+            del self.templates[uri]
+            self._index = None
 
     def find(self, uri: str) -> tuple[Resource, dict[str, str]] | None:
         if resource := self.fixed.get(uri):
             return resource, {}
-        for length in self._lengths:
-            for resource in self._by_prefix.get(uri[:length], {}).values():
-                if (values := resource.template.match(uri)) is not None:
-                    return resource, values
-        return None
+        if self._index is None:
+            self._index = TemplateIndex()
+            for resource in list(self.templates.values()):
+                self._index.add(resource.template, resource)
+        return self._index.find(uri)

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import trio
 
 from .._concurrency import open_nursery
+from .._listeners import Listeners
 from .._protocol.changes import Change
 from ..tools.threads import Threads
 from .calls import Calls
-from .listeners import Listeners
 from .tasks import Tasks
 from .workers import Worker
 

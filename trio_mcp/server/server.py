@@ -6,14 +6,15 @@ import inspect
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, overload
+from typing import Any, Literal, TypeVar, Unpack, overload
 
 import msgspec
 
 from .. import codec, types
+from .._misuse import expect
 from .._protocol.changes import Change
 from .._protocol.revisions import SERVER_INFO
-from ..errors import expect
+from ..auth.verifier import Verifier
 from ..tools.function import Function, Signature
 from ..tools.output import classes_of
 from ..tools.tool import Tool, ToolOptions
@@ -22,14 +23,12 @@ from . import methods
 from .limits import Limits
 from .lists import Snapshot
 from .middleware import Middleware, chain
-from .prompts import Prompt, PromptOptions
+from .offers import Offer, OfferOptions
+from .prompts import Prompt
 from .rerun import Reruns
 from .resources import Resource, ResourceOptions, Resources
 from .runtime import Runtimes, running
 from .store import MemoryStore, Store
-
-if TYPE_CHECKING:
-    from ..auth import Verifier
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -83,8 +82,7 @@ class Server:
         expect("middleware", middleware, Sequence, "a list of functions")
         expect("limits", limits, Limits | None, "a Limits")
         expect("store", store, Store | None, "a store, such as RedisStore(url)")
-        if not (auth is None or hasattr(auth, "verify")):
-            raise TypeError(f"`auth` takes a trio_mcp.auth.Verifier, not {type(auth).__name__}")
+        expect("auth", auth, Verifier | None, "a trio_mcp.auth.Verifier")
         if inspect.isasyncgenfunction(lifespan):
             raise TypeError("`lifespan` needs @contextlib.asynccontextmanager")
         if page_size is not None and page_size < 1:
@@ -126,10 +124,10 @@ class Server:
         return _decorator(function, lambda f: self.tools.add(f, **options))
 
     @overload
-    def prompt(self, function: F, /, **options: Unpack[PromptOptions]) -> F: ...
+    def prompt(self, function: F, /, **options: Unpack[OfferOptions]) -> F: ...
     @overload
-    def prompt(self, /, **options: Unpack[PromptOptions]) -> Callable[[F], F]: ...
-    def prompt(self, function: Any = None, /, **options: Unpack[PromptOptions]) -> Any:
+    def prompt(self, /, **options: Unpack[OfferOptions]) -> Callable[[F], F]: ...
+    def prompt(self, function: Any = None, /, **options: Unpack[OfferOptions]) -> Any:
         """Publish a function that returns text, content blocks or `PromptMessage`s."""
 
         def add(function: Callable[..., Any]) -> None:
@@ -202,15 +200,20 @@ class Server:
             logging={},
         )
 
-    def shows(self, tool: Tool, scopes: frozenset[str] | None) -> bool:
-        """Whether a caller with these scopes may see and run a tool. `None` stands for all."""
-        if tool.needs_approval and not self.publish_gated:
+    def shows(self, entry: Tool | Offer, scopes: frozenset[str] | None) -> bool:
+        """Whether a caller with these scopes may see and use something. `None` stands for all."""
+        if entry.needs_approval and not self.publish_gated:
             return False
-        return scopes is None or tool.scopes <= scopes
+        return scopes is None or entry.scopes <= scopes
 
     def required_scopes(self, method: str, name: str | None) -> frozenset[str]:
-        tool = self.tools.get(name or "") if method == "tools/call" else None
-        return tool.scopes if tool and self.shows(tool, None) else frozenset()
+        """`name` is that of a tool or a prompt, or a resource's URI."""
+        entry: Tool | Offer | None = None
+        if name and method == "resources/read":
+            entry = (self.resources.find(name) or [None])[0]
+        elif name:
+            entry = self.tools.get(name) if method == "tools/call" else self.prompts.get(name)
+        return entry.scopes if entry and self.shows(entry, None) else frozenset()
 
     def notified(self, notification: codec.Notification) -> None:
         """For subclasses: a client sent this. It runs in the reader, so it must not wait."""

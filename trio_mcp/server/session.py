@@ -10,13 +10,13 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from .. import codec, types
+from .._listeners import Listener
 from .._protocol import changes, revisions
 from .._protocol.failures import parse_params
 from .._protocol.revisions import LEGACY, REVISIONS, Revision
 from .._stream.exchange import Exchange
 from ..errors import DecodeError, InvalidParamsError
 from .context import CommonParams, KnownMeta, RequestContext, read_known_params
-from .listeners import Listener
 from .runtime import Runtime
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ class Session:
         #: Who is at the other end, on a transport whose requests carry no credentials.
         self.user = user
         #: The legacy era's one subscription.
-        self.listener = runtime.listeners.open(())
+        self.listener = Listener(runtime.listeners)
         self._held = {self.listener}
         self.closed = False
 

@@ -1,12 +1,12 @@
 """The methods by which a client asks to hear of changes."""
 
 from .. import types
+from .._listeners import Listener
 from .._protocol import capabilities, changes
 from .._protocol.changes import Change
 from .._protocol.revisions import SUBSCRIPTION_ID
 from ..errors import InvalidParamsError
 from .context import RequestContext
-from .listeners import Listener
 
 # A session keeps each URI long after its request has gone.
 _MAX_URI = 8192
@@ -25,10 +25,11 @@ def read_uri(ctx: RequestContext) -> str:
 
 async def subscribe(ctx: RequestContext) -> types.EmptyResult:
     listener = ctx.session.listener
-    change = Change("resource", read_uri(ctx))
+    change = Change("resource", uri := read_uri(ctx))
     if ctx.method == "resources/unsubscribe":
         listener.drop([change])
     elif change not in listener.wanted:
+        ctx.check_readable(uri)
         check_count(ctx, len(listener.wanted) - len(changes.OF_LISTS) + 1)
         listener.want([change])
     return types.EmptyResult()
@@ -36,7 +37,7 @@ async def subscribe(ctx: RequestContext) -> types.EmptyResult:
 
 async def listen(ctx: RequestContext) -> types.SubscriptionsListenResult:
     granted = grant(ctx)
-    with ctx.session.holding(ctx.session.runtime.listeners.open(granted)) as listener:
+    with ctx.session.holding(Listener(ctx.session.runtime.listeners, granted)) as listener:
         return await carry(ctx, granted, listener)
 
 
@@ -46,6 +47,8 @@ def grant(ctx: RequestContext) -> set[Change]:
     if wanted.task_ids:
         capabilities.require(ctx.client_capabilities, ["tasks"])
     check_count(ctx, len(wanted.resource_subscriptions or ()))
+    for uri in wanted.resource_subscriptions or ():
+        ctx.check_readable(uri)
     declared = ctx.session.server.capabilities
     return {change for change in changes.from_filter(wanted) if changes.offered(change, declared)}
 

@@ -17,10 +17,9 @@ from typing import Literal
 import msgspec
 import trio
 
-from .._concurrency import MergingQueue
+from .._listeners import Listener, Listeners
 from .._protocol.changes import Change
 from ..errors import TransportError
-from .listeners import Listeners
 from .store import Store
 
 logger = logging.getLogger("trio_mcp")
@@ -112,7 +111,7 @@ class Worker:
         self.is_connected = False
         self.namespace = namespace
         self._store, self._origin, self._listeners = store, origin, listeners
-        self._changes = MergingQueue[Change]()
+        self._changes = Listener()
         self._last_heard: dict[str, tuple[int, float]] = {}
         self._epoch = 0
         self._settled_at = 0.0

@@ -8,10 +8,11 @@ import msgspec
 from msgspec.structs import replace
 
 from .. import codec, types
-from .._lenient import find_non_finite
+from .._misuse import expect
 from .._protocol.failures import deliberate
+from .._protocol.finite import find_non_finite
 from .._protocol.schema import Schema
-from ..errors import RPCError, ToolError, expect
+from ..errors import RPCError, ToolError
 from .hints import decoder_for, schema_for
 from .undeclared import drop_undeclared, has_classes
 

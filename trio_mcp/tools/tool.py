@@ -11,10 +11,11 @@ from typing import Any, Protocol, TypedDict, Unpack
 import msgspec
 
 from .. import codec, types
+from .._misuse import expect, words
 from .._protocol import capabilities, headers
 from .._protocol.failures import parse_params
 from .._protocol.schema import Schema
-from ..errors import InvalidParamsError, ProtocolError, expect
+from ..errors import InvalidParamsError, ProtocolError
 from .context import Context
 from .function import Function, Signature
 from .output import Output
@@ -95,8 +96,8 @@ class Tool:
         if not (self.timeout or 0) >= 0:
             raise ValueError("`timeout` cannot be negative")
         self.retry_safe = rules.get("retry_safe", False)
-        self.scopes = names(rules.get("scopes", ()))
-        self.requires = sorted(names(rules.get("requires", ())))
+        self.scopes = words(rules.get("scopes", ()))
+        self.requires = sorted(words(rules.get("requires", ())))
         self.rerun = rules.get("rerun", False)
         self.task = rules.get("task", False)
         if unknown := set(self.requires) - capabilities.OF_CLIENT:
@@ -210,17 +211,12 @@ class RemoteTool(Tool):
 
     async def run(self, arguments: types.JSONObject, ctx: Context) -> types.CallToolResult:
         return await self.source.call_tool(
-            self.remote_name, arguments, check=False, forward_to=None if ctx is NOBODY else ctx
+            self.remote_name, arguments, check=False, forward_to=None if ctx is UNWATCHED else ctx
         )
 
 
 # The context of a call that nobody watches.
-NOBODY = Context()
-
-
-def names(value: Iterable[str]) -> frozenset[str]:
-    """A lone string is a list of words, not of letters."""
-    return frozenset(value.split() if isinstance(value, str) else value)
+UNWATCHED = Context()
 
 
 def _as_json(arguments: Arguments) -> msgspec.Raw | bytes:

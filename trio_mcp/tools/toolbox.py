@@ -10,7 +10,9 @@ from typing import Any, Unpack
 import trio
 
 from .. import codec, types
+from .._backoff import LONGEST_DELAY, delay_after
 from .._concurrency import call_back
+from .._misuse import words
 from ..errors import (
     ApprovalError,
     CapabilityError,
@@ -24,11 +26,10 @@ from ..errors import (
 from . import exports
 from .context import Context, OnProgress
 from .output import failure, failure_from
-from .tool import NOBODY, LocalTool, RemoteTool, Rules, Source, Tool, ToolOptions, names
+from .tool import UNWATCHED, LocalTool, RemoteTool, Rules, Source, Tool, ToolOptions
 
 logger = logging.getLogger("trio_mcp")
 Approver = Callable[[Tool, types.JSONObject], bool | Awaitable[bool]]
-_FIRST_DELAY, _LONGEST_DELAY = 0.2, 30.0
 
 
 class SourceOptions(Rules, total=False):
@@ -37,7 +38,7 @@ class SourceOptions(Rules, total=False):
     #: The server's own names of the tools to take, or to leave.
     include: Iterable[str]
     exclude: Iterable[str]
-    #: Rules for single tools, by the server's own names, over those given for all.
+    #: Rules for single tools, by the server's own words, over those given for all.
     rules: Mapping[str, Rules]
 
 
@@ -47,8 +48,8 @@ class _Import:
     def __init__(self, client: Source, options: SourceOptions) -> None:
         self.client = client
         self.prefix = options.pop("prefix", "")
-        self.include = None if (include := options.pop("include", None)) is None else names(include)
-        self.exclude = set(names(options.pop("exclude", ())))
+        self.include = None if (include := options.pop("include", None)) is None else words(include)
+        self.exclude = set(words(options.pop("exclude", ())))
         self.own_rules = options.pop("rules", {})
         self.rules: Rules = options
         self.tools: dict[str, Tool] = {}
@@ -204,7 +205,7 @@ class Toolbox:
             tool = tool or await self._find(name)
             if isinstance(arguments, str):
                 arguments = _read_arguments(arguments)
-            ctx = NOBODY if on_progress is None else Context(on_progress)
+            ctx = UNWATCHED if on_progress is None else Context(on_progress)
             result = await self.run(tool, tool.prepare(arguments or {}), ctx)
         except (ToolError, InvalidParamsError) as error:
             if check:
@@ -273,10 +274,9 @@ class Toolbox:
                 unsent = isinstance(error, TransportError) and not error.may_have_run
                 safe = tool.retry_safe or (unsent and type(tool) is RemoteTool)
                 asked = error.retry_after if isinstance(error, HTTPError) else None
-                if not (error.retryable and safe) or (asked or 0) > _LONGEST_DELAY:
+                if not (error.retryable and safe) or (asked or 0) > LONGEST_DELAY:
                     raise
-            backoff = min(_FIRST_DELAY * 2**attempt, _LONGEST_DELAY) * random.uniform(1, 1.5)
-            await trio.sleep(max(backoff, asked or 0))
+            await trio.sleep(max(delay_after(attempt + 1) * random.uniform(1, 1.5), asked or 0))
         return await tool.run(arguments, ctx)
 
     def _update(self, source: _Import, listed: list[types.Tool]) -> None:

@@ -4,6 +4,8 @@ One set serves all revisions: a field that only some of them have is optional.
 """
 
 # ruff: noqa: F403
+from typing import TYPE_CHECKING
+
 from ._base import *
 from ._client import *
 from ._content import *
@@ -11,3 +13,7 @@ from ._lifecycle import *
 from ._methods import *
 from ._server import *
 from ._tasks import *
+
+if not TYPE_CHECKING:
+    # Without the helpers that these modules import, such as msgspec's `field`.
+    __all__ = [name for name in dir() if name[0].isupper()]

@@ -5,26 +5,6 @@ from typing import Any, Literal, TypeVar
 
 from msgspec import UNSET, Struct, field
 
-__all__ = [
-    "Annotations",
-    "CacheableResult",
-    "Cursor",
-    "EmptyResult",
-    "Error",
-    "Icon",
-    "JSONObject",
-    "LoggingLevel",
-    "NotificationParams",
-    "PaginatedResult",
-    "ProgressToken",
-    "RequestId",
-    "RequestParams",
-    "Result",
-    "ResultType",
-    "Role",
-    "TaskMetadata",
-]
-
 JSONObject = dict[str, Any]
 RequestId = int | str
 ProgressToken = int | str

@@ -6,22 +6,6 @@ from ._base import JSONObject, Model, Result, Role, TaskMetadata, WithMeta
 from ._content import SamplingMessageContentBlock, text_of
 from ._server import Tool
 
-__all__ = [
-    "CreateMessageRequestParams",
-    "CreateMessageResult",
-    "ElicitRequestFormParams",
-    "ElicitRequestParams",
-    "ElicitRequestURLParams",
-    "ElicitResult",
-    "ElicitationCompleteNotificationParams",
-    "ListRootsResult",
-    "ModelHint",
-    "ModelPreferences",
-    "Root",
-    "SamplingMessage",
-    "ToolChoice",
-]
-
 
 class ElicitRequestParams(WithMeta):
     """Becomes one of its two subclasses; `mode` is optional for a form, so it cannot be a tag."""

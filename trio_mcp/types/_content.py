@@ -8,23 +8,6 @@ from msgspec import UNSET, to_builtins
 
 from ._base import Annotations, Described, JSONObject, WithMeta, nullable
 
-__all__ = [
-    "AudioContent",
-    "BlobResourceContents",
-    "ContentBlock",
-    "EmbeddedResource",
-    "ImageContent",
-    "Resource",
-    "ResourceContents",
-    "ResourceLink",
-    "SamplingMessageContentBlock",
-    "TextContent",
-    "TextResourceContents",
-    "ToolResultContent",
-    "ToolUseContent",
-    "UnknownContent",
-]
-
 
 class Resource(Described):
     uri: str

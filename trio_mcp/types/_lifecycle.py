@@ -14,27 +14,6 @@ from ._base import (
     WithMeta,
 )
 
-__all__ = [
-    "CancelledNotificationParams",
-    "ClientCapabilities",
-    "DiscoverResult",
-    "ElicitationCapability",
-    "Implementation",
-    "InitializeRequestParams",
-    "InitializeResult",
-    "ListCapability",
-    "LoggingMessageNotificationParams",
-    "ProgressNotificationParams",
-    "ResourcesCapability",
-    "SamplingCapability",
-    "ServerCapabilities",
-    "SetLevelRequestParams",
-    "SubscriptionFilter",
-    "SubscriptionsAcknowledgedNotificationParams",
-    "SubscriptionsListenRequestParams",
-    "SubscriptionsListenResult",
-]
-
 
 class Implementation(Model):
     name: str

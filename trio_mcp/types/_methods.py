@@ -4,45 +4,6 @@ from . import _client, _lifecycle, _server, _tasks
 from ._base import WithMeta
 from ._message import TypedNotification, TypedRequest
 
-__all__ = [
-    "CallToolRequest",
-    "CancelTaskRequest",
-    "CancelledNotification",
-    "ClientNotification",
-    "ClientRequest",
-    "CompleteRequest",
-    "DiscoverRequest",
-    "ElicitationCompleteNotification",
-    "GetPromptRequest",
-    "GetTaskPayloadRequest",
-    "GetTaskRequest",
-    "InitializeRequest",
-    "InitializedNotification",
-    "ListPromptsRequest",
-    "ListResourceTemplatesRequest",
-    "ListResourcesRequest",
-    "ListTasksRequest",
-    "ListToolsRequest",
-    "LoggingMessageNotification",
-    "PingRequest",
-    "ProgressNotification",
-    "PromptListChangedNotification",
-    "ReadResourceRequest",
-    "ResourceListChangedNotification",
-    "ResourceUpdatedNotification",
-    "RootsListChangedNotification",
-    "ServerNotification",
-    "ServerRequest",
-    "SetLevelRequest",
-    "SubscribeRequest",
-    "SubscriptionsAcknowledgedNotification",
-    "SubscriptionsListenRequest",
-    "TaskStatusNotification",
-    "ToolListChangedNotification",
-    "UnsubscribeRequest",
-    "UpdateTaskRequest",
-]
-
 
 class InitializeRequest(TypedRequest, tag="initialize"):
     params: _lifecycle.InitializeRequestParams

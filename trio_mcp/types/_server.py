@@ -19,40 +19,6 @@ from ._base import (
 )
 from ._content import ContentBlock, Resource, ResourceContents, text_of
 
-__all__ = [
-    "CallToolRequestParams",
-    "CallToolResult",
-    "CompleteRequestParams",
-    "CompleteResult",
-    "Completion",
-    "CompletionArgument",
-    "CompletionContext",
-    "GetPromptRequestParams",
-    "GetPromptResult",
-    "InputResponseRequestParams",
-    "ListPromptsResult",
-    "ListResourceTemplatesResult",
-    "ListResourcesResult",
-    "ListToolsResult",
-    "PaginatedRequestParams",
-    "Prompt",
-    "PromptArgument",
-    "PromptMessage",
-    "PromptReference",
-    "ReadResourceRequestParams",
-    "ReadResourceResult",
-    "ResourceReference",
-    "ResourceRequestParams",
-    "ResourceTemplate",
-    "ResourceTemplateReference",
-    "ResourceUpdatedNotificationParams",
-    "SubscribeRequestParams",
-    "Tool",
-    "ToolAnnotations",
-    "ToolExecution",
-    "UnsubscribeRequestParams",
-]
-
 
 class PaginatedRequestParams(WithMeta):
     cursor: str | None = None

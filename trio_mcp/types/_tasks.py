@@ -11,27 +11,6 @@ from ._client import (
 )
 from ._message import TypedRequest
 
-__all__ = [
-    "CancelTaskResult",
-    "CreateMessageRequest",
-    "CreateTaskResult",
-    "ElicitRequest",
-    "GetTaskPayloadResult",
-    "GetTaskResult",
-    "InputRequest",
-    "InputRequests",
-    "InputRequiredResult",
-    "InputResponse",
-    "InputResponses",
-    "ListRootsRequest",
-    "ListTasksResult",
-    "Task",
-    "TaskRequestParams",
-    "TaskStatus",
-    "TaskStatusNotificationParams",
-    "UpdateTaskRequestParams",
-]
-
 TaskStatus = Literal["working", "input_required", "completed", "failed", "cancelled"]
 
 

@@ -7,13 +7,12 @@ import trio
 
 from ... import codec
 from ..._concurrency import open_nursery
-from ..._protocol.sse import Event
+from ..._protocol.sse import ServerEvent
 from ..._stream.wires import Wire
 from ...errors import MCPError, ProtocolError, TransportError
-from ..connection import Connection
 from ..wire import WireTransport, open_wire
-from .endpoint import Endpoint
-from .stream import EventStream
+from .origin import Origin
+from .source import EventSource
 
 _GREETING_TIME = 5.0
 
@@ -21,29 +20,27 @@ _GREETING_TIME = 5.0
 class _SSEWire(Wire):
     transport: WireTransport
 
-    def __init__(
-        self, endpoint: Endpoint, stream: EventStream, connection: Connection, posts: trio.Nursery
-    ) -> None:
-        self._endpoint, self._stream = endpoint, stream
-        self._connection, self._posts = connection, posts
-        self._events: list[Event] = []
+    def __init__(self, origin: Origin, source: EventSource, posts: trio.Nursery) -> None:
+        self._origin, self._source, self._posts = origin, source, posts
+        self._connection = origin.connection
+        self._events: list[ServerEvent] = []
         self._url: httpx.URL | None = None
 
     async def greet(self) -> None:
         """Open the stream, whose first event says where to POST."""
         with trio.move_on_after(_GREETING_TIME):
-            reply = await self._stream.open()
-            self._events = await self._stream.receive()
+            response = await self._source.open()
+            self._events = await self._source.receive()
         if not self._events or self._events[0].type != "endpoint":
             raise TransportError("The stream names no endpoint")
         try:
-            self._url = self._endpoint.resolve(reply.response.url, self._events[0].data)
+            self._url = self._origin.resolve(response.raw.url, self._events[0].data)
         except ValueError as refusal:
             raise ProtocolError(f"The server's endpoint is refused: {refusal}") from None
 
     async def receive(self) -> list[bytes]:
         try:
-            events, self._events = self._events or await self._stream.receive(), []
+            events, self._events = self._events or await self._source.receive(), []
         except MCPError as error:
             self._connection.end(TransportError(f"The server's event stream ended. {error}"))
             raise trio.EndOfChannel from None
@@ -56,7 +53,7 @@ class _SSEWire(Wire):
                 self._posts.start_soon(self._post_request, data, message.id)
                 continue
             try:
-                await self._endpoint.notify({}, data, self._url)
+                await self._origin.deliver_notice({}, data, self._url)
             except MCPError as error:
                 self._connection.warn(f"A message did not reach the server. {error}")
 
@@ -65,18 +62,16 @@ class _SSEWire(Wire):
         # If it was cancelled meanwhile, its notice may have gone ahead and could not stop it.
         if outgoing := pending.find(id):
             try:
-                await self._endpoint.deliver(outgoing.headers, data, self._url)
+                await self._origin.deliver(outgoing.headers, data, self._url)
             except MCPError as error:
                 pending.finish(id, error)
 
 
-async def run_fallback(
-    endpoint: Endpoint, connection: Connection, *, task_status: trio.TaskStatus[WireTransport]
-) -> None:
+async def run_fallback(origin: Origin, *, task_status: trio.TaskStatus[WireTransport]) -> None:
     """Give the transport and run it until the connection ends."""
-    stream = EventStream(endpoint, {}, connection.max_message_size)
-    async with aclosing(stream), open_nursery() as posts:
-        wire = _SSEWire(endpoint, stream, connection, posts)
+    source, connection = EventSource(origin, {}), origin.connection
+    async with aclosing(source), open_nursery() as posts:
+        wire = _SSEWire(origin, source, posts)
         await wire.greet()
         async with open_wire(wire, connection) as wire.transport:
             task_status.started(wire.transport)

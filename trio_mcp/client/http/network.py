@@ -54,6 +54,7 @@ class Network:
         given: httpx.AsyncClient | None,
     ) -> None:
         self._url, self._verify, self._proxy, self._given = url, verify, proxy, given
+        self.is_given = given is not None
         self._host = url.netloc.decode()
         self._own: httpx.AsyncClient | None = None
         self._idle: deque[tuple[float, Lane]] = deque()

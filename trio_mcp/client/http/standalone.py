@@ -10,7 +10,7 @@ from ..connection import Connection
 from ..exchange import lacking
 from ..transport import SessionLost
 from .inbox import Inbox
-from .stream import EventStream, is_final
+from .source import EventSource, is_final
 from .turns import needs_turn
 
 # Some servers hold back the headers of a stream until its first event.
@@ -25,12 +25,12 @@ class Standalone:
 
     def __init__(
         self,
-        stream: EventStream,
+        source: EventSource,
         connection: Connection,
         inbox: Inbox,
         check_session: Callable[[], Awaitable[None]],
     ) -> None:
-        self._stream, self._connection, self._inbox = stream, connection, inbox
+        self._source, self._connection, self._inbox = source, connection, inbox
         self._opened, self._ended = trio.Event(), trio.Event()
         self._opening_deadline = trio.current_time() + _OPENING_TIME
         self._error: MCPError | None = None
@@ -76,25 +76,25 @@ class Standalone:
             self.scope.cancel()
             self._opened.set()
             self._ended.set()
-            await self._stream.aclose()
+            await self._source.aclose()
 
     async def _follow(self) -> None:
-        stream = self._stream
+        source = self._source
         try:
-            await stream.open()
+            await source.open()
         except TransportError as error:
             if is_final(error):
                 raise
-            await stream.resume(error)
+            await source.resume(error)
         self._opened.set()
         while True:
             try:
-                events = await stream.receive()
+                events = await source.receive()
             except TransportError as error:
-                await stream.resume(error)
-                if not stream.parser.last_event_id:
+                await source.resume(error)
+                if not source.parser.last_event_id:
                     self._connection.missed_changes()
                 continue
             for event in events:
                 if event.type == "message":
-                    await self._inbox.take(event.data, None, stream.headers)
+                    await self._inbox.take(event.data, None, source.headers)

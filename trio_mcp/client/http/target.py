@@ -8,13 +8,14 @@ from contextlib import aclosing, asynccontextmanager
 import httpx
 
 from ..._concurrency import open_nursery
+from ..._misuse import expect
 from ..._protocol.headers import checked_headers
+from ...auth.flow import StoredAuth
 from ...auth.web import bare, is_confidential, parse_url
-from ...errors import expect
 from ..connection import Connection
 from ..transport import Transport
-from .endpoint import Endpoint
 from .network import Network
+from .origin import Origin
 from .streamable import Streamable
 
 
@@ -74,17 +75,17 @@ class HTTP:
     async def open(self, connection: Connection) -> AsyncIterator[Transport]:
         async with aclosing(Network(self._url, self._verify, self._proxy, self._client)) as network:
             auth = self._auth or self._default_auth(network)
-            endpoint = Endpoint(self._url, self._headers, auth, network, connection)
             async with open_nursery() as last_words:
-                transport = Streamable(endpoint, connection, last_words)
+                origin = Origin(self._url, self._headers, auth, network, connection, last_words)
+                connection.credential = lambda: origin.credential
+                transport = Streamable(origin)
                 try:
                     yield transport
                 finally:
                     transport.stop()
-            await transport.end_session()
+            await transport.session.end()
 
     def _default_auth(self, network: Network) -> httpx.Auth | None:
-        from ...auth import StoredAuth
 
         client = self._client
         if "authorization" in self._headers:

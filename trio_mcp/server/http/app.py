@@ -9,7 +9,7 @@ import trio
 
 from ... import codec
 from ..._httpd.asgi import CANCEL_SCOPE, Receive, Scope, Send
-from ...auth.guard import METADATA_PATH, Guard
+from ...auth.guard import METADATA_PATH, Guard, URLs
 from ...errors import AuthError
 from ..runtime import Runtime
 from ..server import Server
@@ -52,7 +52,10 @@ class HTTPApp:
 
     def start(self, runtime: Runtime, nursery: trio.Nursery) -> Endpoint:
         self._endpoint = Endpoint(runtime, nursery, self.settings, self._guard)
-        if self._guard is None and (names := [t.name for t in self._server.tools if t.scopes]):
+        server, resources = self._server, self._server.resources
+        offers = server.prompts | resources.fixed | resources.templates
+        names = [t.name for t in server.tools if t.scopes] + [k for k in offers if offers[k].scopes]
+        if self._guard is None and names:
             logger.warning("Without `auth`, nobody has the scopes for %s", ", ".join(names[:10]))
         self._relay = Relay(self._endpoint)
         return self._endpoint
@@ -123,7 +126,7 @@ class HTTPApp:
         if self._guard is not None:
             try:
                 credential = fields.get("authorization")
-                request.user = await self._guard.authenticate(credential, *request.urls)
+                request.user = await self._guard.authenticate(credential, request.urls)
             except AuthError as error:
                 raise Refusal.challenge(error) from None
         if method == "POST":
@@ -142,8 +145,7 @@ class HTTPApp:
         logger.error(reason := _NOT_RUNNING if on_trio else _NOT_TRIO)
         raise Refusal(503, reason)
 
-    def _urls(self, scope: Scope, host: str, root: str, path: str | None) -> tuple[str, str | None]:
-        """The endpoint's URL, and that of its metadata unless it is in the standard place."""
+    def _urls(self, scope: Scope, host: str, root: str, path: str | None) -> URLs:
         if path is None:
             path = "" if root.endswith(self._path) else self._path
         resource = self.settings.public_url or f"{scope['scheme']}://{host}{quote(root + path)}"

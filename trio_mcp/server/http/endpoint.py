@@ -125,6 +125,7 @@ class Endpoint:
         self, message: codec.Request, request: HTTPRequest, is_modern: bool
     ) -> CommonParams | None:
         """Check a request's scopes and headers, and return its params unless they are malformed."""
+        method = message.method
         try:
             params = read_known_params(message)
         except RPCError as error:
@@ -134,8 +135,8 @@ class Endpoint:
             raise Refusal(400, error, message.id) from None
         try:
             if self._guard is not None:
-                scopes = self._server.required_scopes(message.method, getattr(params, "name", None))
-                self._guard.authorize(request.user, scopes, *request.urls)
+                scopes = self._server.required_scopes(method, params.subject(method))
+                self._guard.authorize(request.user, scopes, request.urls)
             if params.meta and params.meta.version is not None:
                 self._check_headers(message, params, params.meta.version, request)
         except AuthError as error:

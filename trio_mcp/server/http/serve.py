@@ -9,8 +9,9 @@ import trio
 
 from ..._concurrency import open_nursery
 from ..._httpd.runner import bind, serve
+from ..._misuse import expect
 from ..._protocol.hosts import is_loopback
-from ...errors import TransportError, expect
+from ...errors import TransportError
 from ..runtime import running
 from ..server import Server
 from .app import asgi_app

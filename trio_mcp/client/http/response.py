@@ -9,7 +9,7 @@ import httpx
 import trio
 
 from ... import codec
-from ..._protocol.sse import Event, EventParser
+from ..._protocol.sse import EventParser, ServerEvent
 from ...auth.discovery import Challenge
 from ...auth.web import bare
 from ...errors import AuthError, DecodeError, HTTPError, MCPError, ProtocolError, TransportError
@@ -41,13 +41,14 @@ def failed(error: Exception, url: httpx.URL) -> TransportError:
     return TransportError(f"{what} {bare(url)}: {reason:.300}", may_have_run=not is_unsent)
 
 
-class Reply:
+class HTTPResponse:
     """Whoever gets one must call `aclose` or `finish`."""
 
-    def __init__(self, response: httpx.Response, lane: Lane | None, network: Network) -> None:
-        self.response, self._lane, self._network = response, lane, network
-        self.status = response.status_code
-        self.headers = {k.lower(): v for k, v in response.headers.raw}
+    def __init__(self, raw: httpx.Response, lane: Lane | None, network: Network) -> None:
+        self.raw, self._lane, self._network = raw, lane, network
+        self.status = raw.status_code
+        self.is_success = 200 <= self.status < 300
+        self.headers = {k.lower(): v for k, v in raw.headers.raw}
         media_type = self.headers.get(b"content-type", b"").partition(b";")[0]
         self.type = media_type.strip().lower().decode("latin-1")
         self._chunks: AsyncIterator[bytes] | None = None
@@ -74,18 +75,18 @@ class Reply:
         except MCPError:
             raise
         except Exception as error:
-            raise failed(error, self.response.url) from None
+            raise failed(error, self.raw.url) from None
 
     def _begin(self) -> AsyncIterator[bytes]:
-        response, encoding = self.response, self.headers.get(b"content-encoding", b"").lower()
-        if response.is_stream_consumed:  # by an auth flow or an event hook
-            return aiter(httpx.ByteStream(response.content))
+        raw, encoding = self.raw, self.headers.get(b"content-encoding", b"").lower()
+        if raw.is_stream_consumed:  # by an auth flow or an event hook
+            return aiter(httpx.ByteStream(raw.content))
         if encoding in (b"gzip", b"deflate"):
             self._inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
         elif encoding not in (b"", b"identity"):
             raise ProtocolError(f"The answer has the encoding {encoding!r:.50}, not gzip")
-        assert isinstance(response.stream, httpx.AsyncByteStream)
-        return aiter(response.stream)
+        assert isinstance(raw.stream, httpx.AsyncByteStream)
+        return aiter(raw.stream)
 
     def _inflate(self, inflater: "zlib._Decompress") -> bytes:
         """One piece at a time: httpx would inflate a whole read, however large it turns out."""
@@ -105,7 +106,7 @@ class Reply:
             body.write(chunk)
         return body.getvalue()
 
-    async def events(self, parser: EventParser) -> list[Event]:
+    async def events(self, parser: EventParser) -> list[ServerEvent]:
         """The next events that have data, or none at the end."""
         while chunk := await self.receive():
             try:
@@ -126,7 +127,7 @@ class Reply:
 
     async def error(self, advice: str = "") -> HTTPError | AuthError:
         """The error for a response that holds no answer."""
-        request, headers = self.response.request, self.response.headers
+        request, headers = self.raw.request, self.raw.headers
         text = (await self.start()).decode(errors="replace")
         # Error pages like to quote the request, credentials and all.
         values = [v for name, v in request.headers.items() if not name.startswith(_NO_SECRET)]
@@ -165,7 +166,7 @@ class Reply:
                     await anext(self._chunks)
         self._is_over = True
         lane, self._lane = self._lane, None
-        await self.response.aclose()
+        await self.raw.aclose()
         if lane is not None:
             await self._network.release(lane)
 

@@ -23,12 +23,12 @@ from ..client.exchange import parse_result
 from ..client.options import Options, checked
 from ..client.transport import Opener
 from ..errors import DecodeError, MCPError
+from ..pool.member import Member
 from ..server import calls, methods
 from ..server.context import RequestContext
 from ..server.server import Server
 from .audience import Audience, Passage, connect_for
 from .front import Front, passed_on
-from .member import Member
 
 _HANDSHAKES = ("initialize", "server/discover")
 _OURS = {*_HANDSHAKES, "ping", "logging/setLevel", "subscriptions/listen"}

@@ -1,17 +1,19 @@
 """Requests to the server's origin, with credentials, and redirects that stay within it."""
 
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 
 import httpx
 import trio
 
+from ..._stream.wires import Tap
+from ...auth.flow import StoredAuth
 from ...auth.web import MAX_REDIRECTS, bare
 from ...errors import MCPError, TransportError
 from ..connection import Connection
 from ..transport import Headers
 from . import turns
 from .network import Network
-from .reply import EVENTS, JSON, Reply, failed
+from .response import EVENTS, JSON, HTTPResponse, failed
 
 _BY_METHOD = {
     "POST": {"accept": f"{JSON}, {EVENTS}", "accept-encoding": "gzip", "content-type": JSON},
@@ -19,9 +21,10 @@ _BY_METHOD = {
     "DELETE": {"accept": f"{JSON}, {EVENTS}"},
 }
 _NOT_PAUSED = nullcontext()
+CLOSING_TIME = 2.0
 
 
-class Endpoint:
+class Origin:
     def __init__(
         self,
         url: httpx.URL,
@@ -29,14 +32,30 @@ class Endpoint:
         auth: httpx.Auth | None,
         network: Network,
         connection: Connection,
+        last_words: trio.Nursery,
     ) -> None:
-        self.url, self._auth, self._network, self._connection = url, auth, network, connection
+        self.url, self._auth, self._network, self.connection = url, auth, network, connection
+        #: For what should still be sent when the connection is closing.
+        self.last_words = last_words
+        self.is_stopped = False
+        self.tap: Tap = connection.tap or (lambda direction, data: None)
         self._notices = trio.CapacityLimiter(turns.MAX_NOTICES)
         self._headers = {method: {**headers, **own} for method, own in _BY_METHOD.items()}
 
+    @property
+    def credential(self) -> object:
+        if isinstance(self._auth, StoredAuth):
+            return self._auth.current
+        # The user's own flow or client may act for somebody else each time.
+        return object() if self._auth or self._network.is_given else None
+
+    def stop(self) -> None:
+        self.is_stopped = True
+        self.last_words.cancel_scope.relative_deadline = CLOSING_TIME
+
     async def send(
         self, method: str, headers: Headers, body: bytes = b"", url: httpx.URL | None = None
-    ) -> Reply:
+    ) -> HTTPResponse:
         url = url or self.url
         # A call that brings its own credential is made on somebody else's behalf.
         auth = None if "authorization" in headers else self._auth
@@ -46,18 +65,18 @@ class Endpoint:
         for _ in range(MAX_REDIRECTS + 1):
             request = self._network.build(method, url, merged, body)
             if auth is None:
-                reply = await self._send(request, True, is_shared)
+                response = await self._send(request, True, is_shared)
             else:
-                reply = await self._sign(request, auth, is_shared)
-            if reply.status not in (301, 302, 307, 308) or b"location" not in reply.headers:
-                return reply
+                response = await self._sign(request, auth, is_shared)
+            if response.status not in (301, 302, 307, 308) or b"location" not in response.headers:
+                return response
             try:
-                moved = self.resolve(url, reply.headers[b"location"])
-                error = await reply.error("There are too many redirects")
+                moved = self.resolve(url, response.headers[b"location"])
+                error = await response.error("There are too many redirects")
             except ValueError as refusal:
-                raise await reply.error(f"The redirect is refused: {refusal}") from None
+                raise await response.error(f"The redirect is refused: {refusal}") from None
             finally:
-                await reply.aclose()
+                await response.aclose()
             if url is self.url and (bare(moved), moved.query) == (f"{bare(url)}/", url.query):
                 self.url = moved  # Web frameworks do this with every request.
             url = moved
@@ -65,16 +84,28 @@ class Endpoint:
 
     async def deliver(self, headers: Headers, body: bytes, url: httpx.URL | None = None) -> None:
         """POST a message whose answer, if it has one, does not come in the response."""
-        reply = await self.send("POST", headers, body, url)
+        response = await self.send("POST", headers, body, url)
         try:
-            if not 200 <= reply.status < 300:
-                raise await reply.error()
+            if not response.is_success:
+                raise await response.error()
         finally:
-            await reply.finish()
+            await response.finish()
 
-    async def notify(self, headers: Headers, body: bytes, url: httpx.URL | None = None) -> None:
-        """Deliver a notification or an answer, which a server has no reason to sit on."""
-        with self._connection.timers.limit(turns.NOTICE_TIME):
+    async def notify(self, headers: Headers, body: bytes) -> None:
+        self.tap("sent", body)
+        await self.deliver_notice(headers, body, self.url)
+
+    def notify_soon(self, headers: Headers, body: bytes) -> None:
+        async def notify() -> None:
+            with suppress(MCPError):
+                await self.notify(headers, body)
+
+        if not self.is_stopped:
+            self.last_words.start_soon(notify)
+
+    async def deliver_notice(self, headers: Headers, body: bytes, url: httpx.URL | None) -> None:
+        """For a notification or an answer, which a server has no reason to sit on."""
+        with self.connection.timers.limit(turns.NOTICE_TIME):
             async with self._notices:
                 return await self.deliver(headers, body, url)
         raise TransportError(f"The server did not accept a message within {turns.NOTICE_TIME:g} s")
@@ -89,37 +120,39 @@ class Endpoint:
             raise ValueError(f"{bare(url)!r:.300} is in another origin")
         return url
 
-    async def _sign(self, request: httpx.Request, auth: httpx.Auth, is_shared: bool) -> Reply:
+    async def _sign(
+        self, request: httpx.Request, auth: httpx.Auth, is_shared: bool
+    ) -> HTTPResponse:
         """Run an auth flow as httpx does, with our timers stopped while it may be signing in."""
-        pause, url = self._connection.timers.paused, request.url
+        pause, url = self.connection.timers.paused, request.url
         flow = auth.async_auth_flow(request)
         try:
-            with pause() if self._connection.revision is None else _NOT_PAUSED:
+            with pause() if self.connection.revision is None else _NOT_PAUSED:
                 request = await anext(flow)
             while True:
                 is_ours = request.url is url or self._network.is_ours(request.url)
-                reply = await self._send(request, is_ours, is_shared)
+                response = await self._send(request, is_ours, is_shared)
                 if request.method == "DELETE":  # Nobody signs in to say goodbye.
-                    return reply
+                    return response
                 try:
-                    with pause() if reply.status in (401, 403) else _NOT_PAUSED:
-                        request = await flow.asend(reply.response)
+                    with pause() if response.status in (401, 403) else _NOT_PAUSED:
+                        request = await flow.asend(response.raw)
                 except StopAsyncIteration:
-                    return reply
+                    return response
                 except BaseException:
-                    await reply.aclose()
+                    await response.aclose()
                     raise
-                await reply.aclose()
+                await response.aclose()
         except httpx.HTTPError as error:
             raise failed(error, url) from None
         finally:
             await flow.aclose()
 
-    async def _send(self, request: httpx.Request, is_ours: bool, is_shared: bool) -> Reply:
+    async def _send(self, request: httpx.Request, is_ours: bool, is_shared: bool) -> HTTPResponse:
         try:
             response, lane = await self._network.send(request, is_ours, keeps_cookies=is_shared)
         except MCPError:
             raise
         except Exception as error:
             raise failed(error, request.url) from None
-        return Reply(response, lane, self._network)
+        return HTTPResponse(response, lane, self._network)

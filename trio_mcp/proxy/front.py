@@ -8,14 +8,14 @@ import trio
 
 from .. import types
 from .._concurrency import open_nursery
+from .._listeners import Listener
 from .._protocol.changes import Change
 from ..errors import INTERNAL_ERROR, RESOURCE_NOT_FOUND, MCPError, RPCError
+from ..pool.member import Member, summary
 from ..server import subscriptions
 from ..server.context import RequestContext
-from ..server.listeners import Listener
 from ..server.server import Server
 from ..server.session import Session
-from .member import Member, summary
 
 
 class Front(Server):
@@ -36,7 +36,7 @@ class Front(Server):
 
     async def _listen(self, ctx: RequestContext) -> types.SubscriptionsListenResult:
         granted, session = subscriptions.grant(ctx), ctx.session
-        listener = session.runtime.listeners.open(c for c in granted if c.uri is None)
+        listener = Listener(session.runtime.listeners, (c for c in granted if c.uri is None))
         try:
             with session.holding(listener):
                 async with open_nursery() as nursery:
@@ -62,7 +62,7 @@ class Front(Server):
                 subscribed.pop(uri).close()
         elif uri not in subscribed or subscribed[uri].closed:
             subscriptions.check_count(ctx, len(subscribed) + 1)
-            subscribed[uri] = listener = ctx.session.runtime.listeners.open(())
+            subscribed[uri] = listener = Listener(ctx.session.runtime.listeners)
             try:
                 await ctx.session.runtime.nursery.start(self._carry, ctx, uri, listener)
             except MCPError as error:

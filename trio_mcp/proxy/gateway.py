@@ -15,13 +15,13 @@ from .._protocol.changes import Change
 from .._version import __version__
 from ..client.listing import LISTINGS
 from ..errors import CapabilityError, InvalidParamsError, MCPError
+from ..pool.member import Member
+from ..pool.pool import Pool
+from ..pool.source import ToolSource
 from ..server import calls, methods
 from ..server.context import RequestContext
 from ..server.server import Server
 from .front import Front, passed_on
-from .member import Member
-from .pool import Pool
-from .source import ToolSource
 
 # Seconds for which one slow server may hold up a list that is gathered from all.
 _LISTING_TIME = 5.0

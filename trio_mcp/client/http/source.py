@@ -1,13 +1,15 @@
-"""Event streams that go on after their response has ended, which only the legacy era has."""
+"""ServerEvent streams that go on after their response has ended, which only the legacy era has."""
 
 import trio
 
-from ..._protocol.sse import Event, EventParser
+from ..._backoff import Backoff
+from ..._protocol.sse import EventParser, ServerEvent
 from ...errors import HTTPError, MCPError, TransportError
-from ..backoff import DELAYS, Backoff
 from ..transport import Headers
-from .endpoint import Endpoint
-from .reply import EVENTS, Reply
+from .origin import Origin
+from .response import EVENTS, HTTPResponse
+
+_FASTEST_POLL_MS = 100
 
 
 def is_final(error: MCPError) -> bool:
@@ -15,35 +17,33 @@ def is_final(error: MCPError) -> bool:
     return isinstance(error, HTTPError) and not error.retryable and error.status != 409
 
 
-class EventStream:
+class EventSource:
     """The events of one stream, over as many responses as it takes. It must be closed."""
 
-    def __init__(
-        self, endpoint: Endpoint, headers: Headers, limit: int, reply: Reply | None = None
-    ):
-        self._endpoint, self.headers, self.reply = endpoint, headers, reply
-        self.parser = EventParser(limit)
+    def __init__(self, origin: Origin, headers: Headers, response: HTTPResponse | None = None):
+        self._origin, self.headers, self.response = origin, headers, response
+        self.parser = EventParser(origin.connection.max_message_size)
         self._retry: float | None = None
         self._backoff = Backoff()
         self._backoff.opened()
 
-    async def open(self) -> Reply:
+    async def open(self) -> HTTPResponse:
         last = self.parser.last_event_id
         self.parser = EventParser(self.parser.limit, last)
         headers = {**self.headers, "last-event-id": last} if last else self.headers
-        self.reply = reply = await self._endpoint.send("GET", headers)
+        self.response = response = await self._origin.send("GET", headers)
         self._backoff.opened()
-        if reply.status != 200 or reply.type != EVENTS:
-            raise await reply.error()
-        return reply
+        if response.status != 200 or response.type != EVENTS:
+            raise await response.error()
+        return response
 
-    async def receive(self) -> list[Event]:
+    async def receive(self) -> list[ServerEvent]:
         """The next events. When the response ends, this raises `TransportError`."""
-        assert self.reply is not None
-        if events := await self.reply.events(self.parser):
+        assert self.response is not None
+        if events := await self.response.events(self.parser):
             self._backoff.failures = 0
             return events
-        if (self.parser.retry or 0) >= 1000 * DELAYS[0]:
+        if (self.parser.retry or 0) >= _FASTEST_POLL_MS:
             self._backoff.failures = 0  # The server has chosen to be polled.
         raise TransportError("The server ended the stream without an answer")
 
@@ -67,6 +67,6 @@ class EventStream:
                 error = failure
 
     async def aclose(self) -> None:
-        reply, self.reply = self.reply, None
-        if reply is not None:
-            await reply.aclose()
+        response, self.response = self.response, None
+        if response is not None:
+            await response.aclose()

@@ -94,7 +94,7 @@ class Audience:
             self._notices += 1
             notice = _Notice("tools", None, method, codec.encode(params), self._notices)
             for session in self.sessions:
-                has_room = len(session.listener._items) < _MAX_UNREAD and not session.closed
+                has_room = len(session.listener.unread) < _MAX_UNREAD and not session.closed
                 if has_room and _is_wanted(method, params, session.log_level):
                     session.listener.put(notice)
 

@@ -1,0 +1,15 @@
+from .browser import open_browser as open_browser
+from .flow import StoredAuth as StoredAuth
+from .jwt import JWTVerifier as JWTVerifier
+from .machine import ClientCredentials as ClientCredentials
+from .machine import EnterpriseManaged as EnterpriseManaged
+from .machine import WorkloadIdentity as WorkloadIdentity
+from .oauth import OAuth as OAuth
+from .store import Credential as Credential
+from .store import CredentialStore as CredentialStore
+from .store import FileStore as FileStore
+from .store import MemoryStore as MemoryStore
+from .store import OAuthClient as OAuthClient
+from .user import User as User
+from .verifier import StaticTokens as StaticTokens
+from .verifier import Verifier as Verifier
