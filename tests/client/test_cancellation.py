@@ -287,6 +287,26 @@ async def test_a_cancel_that_races_the_answer_leaves_at_most_one(era, passes):
     assert len([message for message in wire.received if message.get("id") == id]) <= 1
 
 
+async def test_a_cancel_hits_only_its_own_call_though_calls_take_turns_in_a_scope(era):
+    server, wire = Bench(), Recorder()
+    async with connect(server, era=era, on_wire=wire) as client:
+        for _ in range(3):
+            await assert_alive(client)
+        ended = [message["id"] for message in wire.sent if "id" in message]
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(client.call_tool, "hold")
+            await server.held.began.wait()
+            for id in ended:
+                await client.notify(CANCELLED, {"requestId": id})
+            await settle()
+            assert server.statistics().requests_in_flight == 1
+            nursery.cancel_scope.cancel()
+        await settle()
+        assert server.statistics().requests_in_flight == 0
+        for _ in range(3):
+            await assert_alive(client)
+
+
 async def test_a_tool_whose_clean_up_fails_does_not_raise_into_the_block(era, autojump_clock):
     server = Bench()
 

@@ -175,7 +175,9 @@ async def test_a_child_that_the_probe_kills_is_started_again_once(flag):
 
 
 HOST = """
-import sys, trio, trio_mcp
+import signal, sys, trio, trio_mcp
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
 
 async def main():
     show = lambda line: print(line, flush=True)

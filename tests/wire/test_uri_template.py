@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import trio_mcp
 from trio_mcp import testing
-from trio_mcp._protocol.uri_template import UriTemplate, escapes_folder
+from trio_mcp._protocol.uri_template import TemplateIndex, UriTemplate, escapes_folder
 
 TEMPLATES = ["{a}", "x{a}x", "{a}/{b}", "{a}x{b}.{c}", "{+a}/{b}", "{a}.{+b}x/{c}", "{+a}x{b}x{c}"]
 
@@ -29,6 +29,28 @@ def test_a_uri_matches_exactly_when_some_values_expand_to_it(text, uris):
         values = UriTemplate(text).match(uri)
         assert (values is not None) == bool(re.fullmatch(pattern, uri))
         assert values is None or text.replace("+", "").format(**values) == uri
+
+
+ALIKE = [
+    f"t:{start}{middle}{end}"
+    for start in ("", "/", "x/", "x")
+    for middle in ("{a}", "{+a}", "{a}/x/{b}", "{+a}/y/{b}", "{a}x")
+    for end in ("", "/x", "/y", "/y{?q}", "/")
+]
+
+
+@given(
+    st.lists(st.sampled_from(ALIKE), unique=True, min_size=15),
+    st.lists(st.lists(st.sampled_from(["x", "y", "/", "/x", "/y", "?q=/"])), min_size=20),
+)
+def test_the_index_finds_what_trying_each_template_would(texts, uris):
+    index, templates = TemplateIndex(), {text: UriTemplate(text) for text in texts}
+    for text, template in templates.items():
+        index.add(template, text)
+    in_order = sorted(texts, key=lambda text: -len(templates[text].prefix))
+    for uri in ("t:" + "".join(parts) for parts in uris):
+        matches = ((text, templates[text].match(uri)) for text in in_order)
+        assert index.find(uri) == next((m for m in matches if m[1] is not None), None)
 
 
 def test_a_uri_that_would_make_a_regular_expression_backtrack_is_turned_down():

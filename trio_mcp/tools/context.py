@@ -16,6 +16,7 @@ from .threads import Threads
 
 if TYPE_CHECKING:
     from ..auth.user import User
+    from .tool import Tool
 
 T = TypeVar("T")
 OnProgress = Callable[[float, float | None, str | None], object]
@@ -84,6 +85,10 @@ class Context:
     @property
     def wants_progress(self) -> bool:
         return self._on_progress is not None
+
+    def may_use(self, entry: Tool) -> bool:
+        """Whether the caller may see and use a tool."""
+        return not entry.scopes
 
     def supports(self, capability: str) -> bool:
         """Whether the client has a capability, such as "sampling" or "elicitation.url"."""

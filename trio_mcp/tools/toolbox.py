@@ -15,6 +15,7 @@ from .._concurrency import call_back
 from .._misuse import words
 from ..errors import (
     ApprovalError,
+    AuthError,
     CapabilityError,
     DecodeError,
     HTTPError,
@@ -191,12 +192,14 @@ class Toolbox:
         *,
         on_progress: OnProgress | None = None,
         check: bool = True,
+        forward_to: Context | None = None,
     ) -> types.CallToolResult:
         """Validate, approve and run a call. Cancelling it cancels the tool, wherever that runs.
 
         `arguments` may be JSON text, as model APIs give it. With `check=False`, what a model
         could put right (a wrong name or arguments, a tool's failure) is returned as an `is_error`
-        result instead of being raised.
+        result instead of being raised. Inside a tool, `forward_to=ctx` makes the call for that
+        tool's client, with its scopes. Without it, a tool that has `scopes` is refused.
         """
         tool = self.get(name)
         if type(tool) is not RemoteTool:
@@ -205,7 +208,11 @@ class Toolbox:
             tool = tool or await self._find(name)
             if isinstance(arguments, str):
                 arguments = _read_arguments(arguments)
-            ctx = UNWATCHED if on_progress is None else Context(on_progress)
+            ctx = forward_to or (UNWATCHED if on_progress is None else Context(on_progress))
+            if (forward_to or tool.scopes) and not ctx.may_use(tool):
+                if forward_to is None:
+                    raise AuthError(f"{name!r} has `scopes`: inside a tool, pass `forward_to=ctx`")
+                raise _unknown(name)
             result = await self.run(tool, tool.prepare(arguments or {}), ctx)
         except (ToolError, InvalidParamsError) as error:
             if check:
@@ -226,7 +233,7 @@ class Toolbox:
 
     async def _find(self, name: str) -> Tool:
         if (tool := self.get(self._aliases.get(name, name))) is None:
-            raise InvalidParamsError(f"Unknown tool: {name!r:.200}")
+            raise _unknown(name)
         return tool
 
     def run(
@@ -303,6 +310,10 @@ class Toolbox:
         if changed:
             for watcher in self.watchers:
                 watcher()
+
+
+def _unknown(name: str) -> InvalidParamsError:
+    return InvalidParamsError(f"Unknown tool: {name!r:.200}")
 
 
 def _read_arguments(text: str) -> types.JSONObject:
