@@ -23,8 +23,6 @@ _ESCAPE = re.compile(
     rb"\\(?:\\|u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(u[dD][89a-fA-F][0-9a-fA-F]{2}))"
 )
 _MAX_DECODERS = 1024
-# Bytes from which a pass over a message costs more than a look at its parts.
-LARGE = 2**16
 
 
 # The codec indexes this directly, which costs far less than a call to `lru_cache`.

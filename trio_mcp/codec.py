@@ -6,14 +6,13 @@ when it fails.
 """
 
 import re
-from functools import cache
 from typing import Any, ClassVar, Literal, TypeVar, overload
 
 import msgspec
 from msgspec import UNSET, Raw, UnsetType
 
 from . import _lenient
-from ._lenient import LARGE
+from ._large import LARGE, keep_buffers
 from .errors import INVALID_REQUEST, PARSE_ERROR, DecodeError, EncodeError
 from .types import Error, RequestId
 
@@ -91,7 +90,7 @@ def decode(line: bytes) -> Message:
         # msgspec does not check the encoding of what it leaves raw. `parse` checks what it reads,
         # so a large payload is spared a second pass.
         if len(line) > LARGE:
-            _keep_buffers()
+            keep_buffers()
         elif not line.isascii():
             line.decode()
         envelope = _decode_envelope(line)
@@ -147,21 +146,11 @@ def encode(message: object) -> bytes:
     except (TypeError, ValueError, RecursionError, msgspec.EncodeError) as error:
         raise EncodeError(f"Cannot write this as JSON: {error!s:.300}") from None
     if len(line) > LARGE:
-        _keep_buffers()
+        keep_buffers()
     if _LF in line or _CR in line:
         # Only the white space of a pretty-printed `Raw` can be a bare line break.
         return line.translate(None, b"\r\n")
     return line
-
-
-@cache
-def _keep_buffers() -> None:
-    """Have glibc use the buffers of large messages again: fresh pages cost more than JSON does.
-
-    It keeps freed memory up to twice the largest block below 32 MiB that it has seen freed. This
-    one is never touched, so it takes none.
-    """
-    bytes(31 * 2**20)
 
 
 def split_batch(line: bytes) -> list[bytes]:

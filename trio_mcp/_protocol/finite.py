@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from .._lenient import LARGE, encode_other
+from .._large import LARGE
+from .._lenient import encode_other
 from ..errors import brief
 
 

@@ -17,7 +17,7 @@ _ANYBODY = object()
 Key = tuple[str, str | None]
 
 
-class KnownTool(Struct):
+class KnownTool(Struct, gc=False):
     bindings: Bindings
     output_schema: types.JSONObject | None
     #: Made on first use, since most listed tools are never called.

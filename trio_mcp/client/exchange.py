@@ -8,6 +8,7 @@ from msgspec import Raw
 
 from .. import codec, types
 from .._concurrency import call_back
+from .._large import LARGE, uncollected
 from .._protocol.headers import checked_headers
 from .._stream.pending import Answer, Outgoing, unsent
 from ..errors import (
@@ -94,6 +95,8 @@ async def send(connection: Connection, outgoing: Outgoing, idle_timeout: float |
 
 def parse_result(result: Raw | bytes, kind: type[T], method: str) -> T:
     try:
+        if result and len(result) > LARGE:
+            return uncollected(codec.parse, result, kind)  # type: ignore[no-any-return]
         return codec.parse(result, kind)
     except DecodeError as error:
         raise ProtocolError(f"The result of {method} is malformed: {error!s:.500}") from None

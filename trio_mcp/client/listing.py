@@ -104,8 +104,8 @@ async def fetch(
 
 def _parse_page(link: Link, listing: Listing, raw: Raw | bytes) -> Any:
     try:
-        return codec.parse(raw, listing.result)
-    except DecodeError:
+        return parse_result(raw, listing.result, listing.method)
+    except ProtocolError:
         members = parse_result(raw, dict[str, Raw], listing.method)
     entries = parse_result(members.get(listing.wire_field, b"null"), list[Raw], listing.method)
     rest = codec.encode({**members, listing.wire_field: []})
