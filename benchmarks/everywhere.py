@@ -86,9 +86,9 @@ def rows_on(transport, era):
         theirs = in_json if transport == "HTTP" and job not in NEED_STREAMS else streaming
         sides = {OURS: ours.side(job, **options), MCP: theirs.side(job, **options)}
         title = f"{transport}, {era}: {title}"
-        patience = 60 if options.get("setup") else 8  # Registering thousands of tools is slow.
+        patience = 60 if options.get("setup") else 10  # Registering thousands of tools is slow.
         return Row(
-            title, unit, sides, targets, effort=0.2, max_rounds=max_rounds, patience=patience
+            title, unit, sides, targets, effort=0.5, max_rounds=max_rounds, patience=patience
         )
 
     def sized_row(work, size, *targets):

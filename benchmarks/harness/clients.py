@@ -15,14 +15,14 @@ CLIENTS = (OURS, MCP, TYPESCRIPT)
 
 @contextmanager
 def client_process(name, era, target):
-    """Give `run(job, seconds, in_flight=, size=)`; programs/client.py has the jobs."""
+    """Give `run(job, seconds, in_flight=, size=, traced=)`; programs/client.py has the jobs."""
     if name == TYPESCRIPT:
         command = peers.node_script(PROGRAMS / "client.mjs", era, *target)
     else:
         command = [sys.executable, "-m", "benchmarks.programs.client", name, era, *target]
 
-    def run(job, seconds, *, in_flight=1, size=1):
-        order = {"job": job, "seconds": seconds, "in_flight": in_flight, "size": size}
+    def run(job, seconds, *, in_flight=1, size=1, traced=False):
+        order = dict(job=job, seconds=seconds, in_flight=in_flight, size=size, traced=traced)
         print(json.dumps(order), file=process.stdin, flush=True)
         if not (line := process.stdout.readline()):
             errors.seek(0)

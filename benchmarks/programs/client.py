@@ -11,6 +11,7 @@ import itertools
 import json
 import sys
 import time
+import tracemalloc
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
@@ -154,11 +155,23 @@ async def run(client, job, seconds, in_flight, size):
     return [rate, *(latencies[int(share * len(latencies))] for share in (0.5, 0.99))]
 
 
+async def peak(client, job, size, **_):
+    """The most bytes that one job holds at a time, as far as Python allocates them."""
+    tracemalloc.start()
+    try:
+        await JOBS[job](client, size)
+        return [tracemalloc.get_traced_memory()[1]]
+    finally:
+        tracemalloc.stop()
+
+
 async def main(open_client, era, target):
     async with open_client(era, target) as client:
         await client.list_tools()  # From here on, results are checked against their schemas.
         while line := await anyio.to_thread.run_sync(sys.stdin.readline):
-            print(json.dumps(await run(client, **json.loads(line))), flush=True)
+            order = json.loads(line)
+            measure = peak if order.pop("traced") else run
+            print(json.dumps(await measure(client, **order)), flush=True)
 
 
 if __name__ == "__main__":
