@@ -5,9 +5,11 @@ import trio
 
 from trio_mcp import (
     ApprovalError,
+    CapabilityError,
     Context,
     HTTPError,
     InvalidParamsError,
+    ProtocolError,
     Server,
     Toolbox,
     ToolError,
@@ -313,3 +315,44 @@ async def test_a_toolbox_with_a_person_asks_before_its_own_destructive_tool():
     assert (await toolbox.call("trusted")).text == "ran"
     async with testing.connect(Server("published", tools=toolbox)) as client:
         assert (await client.call_tool("wipe")).text == "ran"
+
+
+async def test_following_a_list_that_never_changes_only_adds_it():
+    source, toolbox = Flaky(), Toolbox()
+
+    def listen(tools):
+        raise CapabilityError("It has no notifications.")
+
+    source.listen = listen
+    await toolbox.follow(source)
+    assert "t" in toolbox
+
+
+async def test_following_outlasts_a_clash(nursery, caplog):
+    toolbox, changed = Toolbox(), trio.Event()
+    own = toolbox.add(lambda: "own", name="new")
+    async with testing.connect(server := notes()) as client:
+        await nursery.start(toolbox.follow, client)
+        toolbox.watchers.append(changed.set)
+        server.tool(lambda: "theirs", name="new")
+        await trio.testing.wait_all_tasks_blocked()
+        assert "Keeping the tools as they were" in caplog.text
+        server.tools.remove("new")
+        server.tools.remove("fail")
+        await changed.wait()
+    assert (toolbox["new"], "fail" in toolbox) == (own, False)
+
+
+async def test_a_remote_tool_with_an_unusable_schema_is_not_called():
+    toolbox = Toolbox()
+    await toolbox.add_from(source := Flaky(schema={"type": "object", "minProperties": "x"}))
+    with pytest.raises(ProtocolError, match="Cannot check the arguments of 't'"):
+        await toolbox.call("t")
+    assert source.times == []
+
+
+async def test_a_fault_in_a_source_is_not_taken_for_a_failure_of_its_tool():
+    toolbox = Toolbox()
+    await toolbox.add_from(Flaky(KeyError("bug")))
+    with pytest.raises(KeyError):
+        await toolbox.call("t", check=False)

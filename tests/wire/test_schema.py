@@ -169,3 +169,24 @@ def test_the_verdict_is_the_validators_and_each_refusal_has_a_place(value):
     problem = Schema(MIXED).problem(value)
     assert (problem is None) == jsonschema_rs.is_valid(MIXED, value)
     assert problem is None or " - at `$" in problem
+
+
+SLUG = {"pattern": "^[a-z-]+(?<!-)$"}
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"properties": {"b": {"anyOf": [SLUG]}}},
+        {"properties": {"a": {"anyOf": [SLUG]}, "b": {"$ref": "#/properties/a/anyOf/0"}}},
+        {"$defs": {"a": {"$anchor": "a", **SLUG}}, "properties": {"b": {"$ref": "#a"}}},
+        {"other": {"properties": SLUG}, "properties": {"b": {"$ref": "#/other/properties"}}},
+    ],
+)
+def test_a_slow_pattern_is_found_however_it_is_reached(schema):
+    assert [Schema(schema).is_valid({"b": text}) for text in ("a", "a-")] == [True, False]
+    assert "backtracking" in Schema(schema).problem({"b": "a" * 10**5})
+
+
+def test_a_value_that_is_not_json_is_not_valid():
+    assert Schema({"items": STRING}).problem([object()]) == "it does not match the schema"

@@ -6,10 +6,12 @@ Header names are in lower case throughout.
 
 import re
 from base64 import b64decode, b64encode
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from ..errors import HEADER_MISMATCH, RPCError
+from ..types import JSONObject
+from .schema_walk import subschemas
 
 VERSION = "mcp-protocol-version"
 SESSION = "mcp-session-id"
@@ -26,6 +28,7 @@ NAME_SOURCE = {
     "tasks/cancel": "taskId",
 }
 
+Value = str | int | float
 # Header name -> the path to its value in a tool's arguments.
 Bindings = Mapping[str, tuple[str, ...]]
 
@@ -33,9 +36,6 @@ _KEYWORD = "x-mcp-header"
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _WRAPPED = re.compile(r"=\?base64\?(.*)\?=")
 _WHOLE_NUMBER = re.compile(r"(-?)0*([0-9]{1,30})(?:\.0{1,30})?")
-# Keywords that hold data, and keywords that hold schemas under names that the author chose.
-_DATA = {"const", "default", "enum", "examples"}
-_NAMED = {"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"}
 
 
 def checked_headers(headers: Mapping[str, str]) -> dict[str, str]:
@@ -50,7 +50,7 @@ def checked_headers(headers: Mapping[str, str]) -> dict[str, str]:
     return {name.lower(): value.strip() for name, value in headers.items()}
 
 
-def encode_value(value: str | int | float) -> str:
+def encode_value(value: Value) -> str:
     """The header form of a value: as it is when that is safe, else wrapped Base64."""
     text = _text(value)
     if text.isascii() and text.isprintable() and text == text.strip() and not _WRAPPED.match(text):
@@ -67,14 +67,16 @@ def decode_value(header: str) -> str:
     return header
 
 
-def find_bindings(input_schema: Mapping[str, Any]) -> Bindings:
+def find_bindings(input_schema: JSONObject) -> Bindings:
     """Read a tool's `x-mcp-header` annotations. Raises `ValueError` for one that breaks a rule."""
     found: dict[str, tuple[str, ...]] = {}
-    for path, schema in _annotated(input_schema):
+    for schema, path, is_direct in subschemas(input_schema):
+        if _KEYWORD not in schema:
+            continue
         token = schema[_KEYWORD]
         if not (isinstance(token, str) and _TOKEN.fullmatch(token)):
             raise ValueError(f"{_KEYWORD} {token!r} is not a valid header name")
-        if not path:
+        if not (path and is_direct):
             raise ValueError(f"{_KEYWORD} {token!r} is not reached through `properties` alone")
         if not _is_primitive(schema):
             raise ValueError(f"{_KEYWORD} {token!r} is not on a string, integer or boolean")
@@ -88,7 +90,7 @@ def find_bindings(input_schema: Mapping[str, Any]) -> Bindings:
 def mirror(method: str, params: Mapping[str, Any], bindings: Bindings) -> dict[str, str]:
     """The headers for a request, all but the version. `bindings` are those of the called tool."""
     headers = {METHOD: method}
-    for name, value in _sources(method, params, bindings):
+    for name, value in _sources(method, params, bindings).items():
         if value is not None:
             headers[name] = encode_value(value)
     return headers
@@ -100,7 +102,7 @@ def check(
     """Raise the header mismatch error unless `headers` say what `mirror` would."""
     if headers.get(METHOD) != method:
         raise mismatch(METHOD, headers.get(METHOD), method)
-    for name, value in _sources(method, params, bindings):
+    for name, value in _sources(method, params, bindings).items():
         header = headers.get(name)
         if header is None and value is None:
             continue
@@ -115,7 +117,7 @@ def mismatch(name: str, header: str | None, value: object) -> RPCError:
     return RPCError(HEADER_MISMATCH, f"The {name.title()} header {sent}, but the body {body}.")
 
 
-def _text(value: str | int | float) -> str:
+def _text(value: Value) -> str:
     if isinstance(value, str):
         return str.__str__(value)  # an enum member's own `str` is its name
     if isinstance(value, bool):
@@ -123,7 +125,7 @@ def _text(value: str | int | float) -> str:
     return str(value if value % 1 else int(value))
 
 
-def _agree(header: str, value: str | int | float) -> bool:
+def _agree(header: str, value: Value) -> bool:
     if header == value and header.isascii() and header.isprintable() and "=?" not in header:
         return True
     try:
@@ -135,39 +137,18 @@ def _agree(header: str, value: str | int | float) -> bool:
     return text == _text(value)
 
 
-def _sources(
-    method: str, params: Mapping[str, Any], bindings: Bindings
-) -> list[tuple[str, str | int | float | None]]:
+def _sources(method: str, params: Mapping[str, Any], bindings: Bindings) -> dict[str, Value | None]:
     """Each header that the request may have, and its value in the body if it has one."""
-    found: list[tuple[str, str | int | float | None]] = []
+    found: dict[str, Value | None] = {}
     if source := NAME_SOURCE.get(method):
         value = params.get(source)
-        found.append((NAME, value if isinstance(value, str) else None))
+        found[NAME] = value if isinstance(value, str) else None
     for name, path in bindings.items():
         value = params.get("arguments")
         for key in path:
             value = value.get(key) if isinstance(value, Mapping) else None
-        found.append((name, value if isinstance(value, str | int | float) else None))
+        found[name] = value if isinstance(value, Value) else None
     return found
-
-
-def _annotated(root: Mapping[str, Any]) -> Iterator[tuple[tuple[str, ...] | None, Any]]:
-    """Each annotated subschema, with its path if `properties` alone lead to it."""
-    stack: list[tuple[tuple[str, ...] | None, Any]] = [((), root)]
-    while stack:
-        path, node = stack.pop()
-        if isinstance(node, list):
-            stack += [(None, item) for item in node]
-        elif isinstance(node, Mapping):
-            for keyword, value in node.items():
-                if keyword == _KEYWORD:
-                    yield path, node
-                elif keyword in _NAMED and isinstance(value, Mapping):
-                    for key, child in value.items():
-                        direct = keyword == "properties"
-                        stack.append(((*path, key) if direct and path is not None else None, child))
-                elif keyword not in _DATA:
-                    stack.append((None, value))
 
 
 def _is_primitive(schema: Mapping[str, Any]) -> bool:

@@ -5,8 +5,8 @@ from typing import Any
 
 from ..errors import brief
 from ..types import JSONObject
-from .schema_cost import REFERENCES, Cost
-from .schema_cost import resolve as resolve
+from .schema_cost import Cost
+from .schema_walk import REFERENCES, rewrite
 
 _MAX_BACKTRACKING = 20_000
 _PATTERN_MEMORY = 100 * 2**20
@@ -43,7 +43,7 @@ class Schema:
 
     @cached_property
     def _explainer(self) -> Any:
-        return self._compile(_guarded(self.schema))
+        return self._compile(rewrite(self.schema, _guarded))
 
     def _compile(self, schema: JSONObject) -> Any:
         import jsonschema_rs
@@ -65,24 +65,20 @@ def _reason(error: Exception) -> str:
     return text
 
 
-def _guarded(node: Any) -> Any:
+def _guarded(schema: JSONObject) -> JSONObject:
     """The same schema, in a form where the search for a reason follows a single path.
 
     As written, that search takes exponential time: it collects every error of every alternative,
     and follows references anew each time. An `if` gets only the quick verdict.
     """
-    if isinstance(node, list):
-        return [_guarded(item) for item in node]
-    if not isinstance(node, dict):
-        return node
     copy, guards = {}, []
-    for key, value in node.items():
+    for key, value in schema.items():
         if key in ("anyOf", "oneOf") and isinstance(value, list):
-            guards.append({"if": {key: _guarded(value)}, "else": False})
+            guards.append({"if": {key: value}, "else": False})
         elif key in REFERENCES and isinstance(value, str):
             guards.append({"if": {key: value}, "else": {key: value}})
         else:
-            copy[key] = _guarded(value)
+            copy[key] = value
     if guards and isinstance(others := copy.get("allOf", []), list):
         copy["allOf"] = others + guards
     return copy

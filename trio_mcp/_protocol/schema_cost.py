@@ -16,6 +16,7 @@ from typing import Any
 from .. import codec
 from ..errors import EncodeError
 from ..types import JSONObject
+from .schema_walk import REFERENCES, members, resolve, subschemas
 
 MAX_DEPTH = 100
 MAX_PARTS = 200_000
@@ -32,14 +33,11 @@ _MAX_WORK = 200_000_000
 _MAX_PATTERN_WORK, _SHORT_TEXT = 20_000**2, 100
 _MAX_FRAMES = 10_000
 
-REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 _ALWAYS_APPLIED = ("not", "if", "then", "else", "contains", "propertyNames", "contentSchema")
 _ALL_APPLIED = ("allOf", "anyOf", "oneOf", "patternProperties", "dependentSchemas", "dependencies")
 _FOR_ITEMS = ("items", "prefixItems", "additionalItems", "unevaluatedItems")
 _FOR_THE_REST = ("additionalProperties", "unevaluatedProperties")
-_BY_NAME = (
-    "properties", "$defs", "definitions", "patternProperties", "dependentSchemas", "dependencies"
-)  # fmt: skip
+_UNEVALUATED = ("unevaluatedProperties", "unevaluatedItems")
 _TO_DEFINITION = re.compile(r"#(/(\$defs|definitions)/[^/%]+)?")
 _BACKTRACKING = re.compile(r"\(\?<?[=!>(]|\\[1-9kgKG]|[*+?}]\+")
 _TOKEN = re.compile(rf"{_BACKTRACKING.pattern}|\\.|\[(?:\\.|[^\\\[\]])*+\]|.", re.DOTALL)
@@ -49,7 +47,11 @@ class Cost:
     """Raises `ValueError` for a schema that would take too long to build."""
 
     def __init__(self, schema: JSONObject) -> None:
-        levels, parts, targets, patterns = _survey(schema)
+        levels, parts, objects = _survey(schema)
+        if _unevaluated_depth(schema) > _MAX_UNEVALUATED:
+            raise ValueError(f"The schema nests over {_MAX_UNEVALUATED} `unevaluated` keywords")
+        targets = {ref for node in objects for ref in _references(node)}
+        patterns = Counter(pattern for node in objects for pattern in _patterns(node))
         # The pieces of a pattern around a lookaround are compiled one by one.
         self.patterns = sum(1 + p.count("(") * bool(_BACKTRACKING.search(p)) for p in patterns)
         if self.patterns > MAX_PATTERNS or sum(map(len, patterns)) > MAX_PATTERN_TEXT:
@@ -61,9 +63,12 @@ class Cost:
             raise ValueError(f"The schema has too many references ({len(targets)}) for its depth")
         slow = {pattern for pattern in patterns if _is_slow(pattern)}
         # By the property that they lie under, or under `None` if any text could meet them.
-        self._slow = Counter(_slow_places(schema, slow, None) if slow else ())
-        if self._slow and not all(map(_TO_DEFINITION.fullmatch, targets)):
-            self._slow = Counter({None: self._slow.total()})
+        self._slow: Counter[str | None] = Counter()
+        if slow and all(map(_TO_DEFINITION.fullmatch, targets)):
+            for node, path, _ in subschemas(schema):
+                self._slow[path[-1] if path else None] += sum(p in slow for p in _patterns(node))
+        elif slow:
+            self._slow[None] = sum(patterns[pattern] for pattern in slow)
         breadth = parts
         with suppress(_Opaque, RecursionError):
             breadth = max(1, min(breadth, _breadth(schema)))
@@ -98,53 +103,28 @@ class Cost:
         return work
 
 
-def resolve(root: JSONObject, ref: object) -> Any:
-    """The subschema that a reference such as `#/$defs/a` points at, or `None`."""
-    if not isinstance(ref, str) or not (ref == "#" or ref.startswith("#/")):
-        return None
-    node: Any = root
-    for key in ref.split("/")[1:]:
-        if isinstance(node, list) and re.fullmatch("[0-9]{1,9}", key) and int(key) < len(node):
-            node = node[int(key)]
-        elif isinstance(node, dict):
-            node = node.get(key.replace("~1", "/").replace("~0", "~"))
-        else:
-            return None
-    return node
-
-
-def _members(node: Any) -> list[Any]:
-    return [*node.values()] if isinstance(node, dict) else node if isinstance(node, list) else []
-
-
 def _levels(value: Any) -> Iterator[list[Any]]:
     level = [value]
     while level:
         yield level
-        level = [item for node in level for item in _members(node) if isinstance(item, dict | list)]
+        level = [item for node in level for item in members(node) if isinstance(item, dict | list)]
 
 
-def _survey(schema: JSONObject) -> tuple[int, int, set[str], Counter[str]]:
-    level: list[tuple[Any, int]] = [(schema, 0)]
-    parts = 0
-    targets: set[str] = set()
-    patterns: Counter[str] = Counter()
-    for depth in range(1, MAX_DEPTH + 1):
-        below: list[tuple[Any, int]] = []
-        for node, unevaluated in level:
-            if (parts := parts + len(node)) > MAX_PARTS:
-                raise ValueError(f"The schema has more than {MAX_PARTS} parts")
-            if isinstance(node, dict):
-                unevaluated += "unevaluatedProperties" in node or "unevaluatedItems" in node
-                targets.update(_references(node))
-                if found := _patterns(node):
-                    patterns.update(found)
-            if unevaluated > _MAX_UNEVALUATED:
-                raise ValueError(f"The schema nests over {_MAX_UNEVALUATED} `unevaluated` keywords")
-            below += [(n, unevaluated) for n in _members(node) if isinstance(n, dict | list)]
-        if not (level := below):
-            return depth, parts, targets, patterns
-    raise ValueError(f"The schema is nested more than {MAX_DEPTH} levels deep")
+def _survey(schema: JSONObject) -> tuple[int, int, list[JSONObject]]:
+    """Its depth, its size and its objects. A reference can make a schema of any one of these."""
+    parts, objects = 0, []
+    for depth, level in enumerate(_levels(schema), 1):
+        if depth > MAX_DEPTH:
+            raise ValueError(f"The schema is nested more than {MAX_DEPTH} levels deep")
+        if (parts := parts + sum(map(len, level))) > MAX_PARTS:
+            raise ValueError(f"The schema has more than {MAX_PARTS} parts")
+        objects += [node for node in level if isinstance(node, dict)]
+    return depth, parts, objects
+
+
+def _unevaluated_depth(node: Any) -> int:
+    has_one = isinstance(node, dict) and not node.keys().isdisjoint(_UNEVALUATED)
+    return has_one + max(map(_unevaluated_depth, members(node)), default=0)
 
 
 def _references(node: JSONObject) -> list[str]:
@@ -155,20 +135,6 @@ def _patterns(node: JSONObject) -> list[str]:
     by_name = node.get("patternProperties")
     found = [node.get("pattern"), *(by_name if isinstance(by_name, dict) else ())]
     return [pattern for pattern in found if isinstance(pattern, str)]
-
-
-def _slow_places(node: Any, slow: set[str], name: str | None) -> Iterator[str | None]:
-    if isinstance(node, list):
-        for item in node:
-            yield from _slow_places(item, slow, name)
-    elif isinstance(node, dict):
-        yield from (name for pattern in _patterns(node) if pattern in slow)
-        for key, value in node.items():
-            if key in _BY_NAME and isinstance(value, dict):
-                for inner, subschema in value.items():
-                    yield from _slow_places(subschema, slow, inner if key == "properties" else None)
-            else:
-                yield from _slow_places(value, slow, name)
 
 
 def _is_slow(pattern: str) -> bool:
@@ -211,19 +177,19 @@ def _breadth(root: JSONObject) -> int:
 
     def of(node: Any) -> int:
         if not isinstance(node, dict):
-            return max(map(of, _members(node)), default=1)
+            return max(map(of, members(node)), default=1)
         if node is not root and ("$id" in node or "id" in node):
             raise _Opaque
-        apart, together = [*_members(node.get("properties"))], []
+        apart, together = [*members(node.get("properties"))], []
         for key, value in node.items():
             if key in _FOR_ITEMS or key in _FOR_THE_REST:
                 apart.append(value)
             elif key in _ALWAYS_APPLIED:
                 together.append(value)
             elif key in _ALL_APPLIED or key == "dependentRequired":
-                together += _members(value)
+                together += members(value)
             elif key == "enum":
-                together += [None for item in _members(value) if not isinstance(item, str)]
+                together += [None for item in members(value) if not isinstance(item, str)]
         return of(apart) + sum(map(of, together)) + sum(map(follow, _references(node)))
 
     return of(root)

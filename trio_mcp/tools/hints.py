@@ -7,6 +7,7 @@ from typing import Any, get_args, get_type_hints, is_typeddict
 
 import msgspec
 
+from .._protocol.schema_walk import rewrite, subschemas
 from ..types import JSONObject
 
 _DEFS = "#/$defs/"
@@ -23,23 +24,23 @@ def schema_for(hint: Any, *, closed: bool = False) -> JSONObject:
     for component in components.values():
         if closed and "properties" in component:
             component.setdefault("additionalProperties", False)
-    uses = {name: set(_references(schema)) for name, schema in components.items()}
+    uses = {name: _targets_in(schema) for name, schema in components.items()}
     recursive = {name for name in uses if _reaches_itself(name, uses)}
 
-    def inline(node: Any) -> Any:
-        if isinstance(node, list):
-            return [inline(item) for item in node]
-        if not isinstance(node, dict):
-            return node
-        if (name := _target(node)) and (node is root or name not in recursive):
-            return inline({**components[name], **{k: v for k, v in node.items() if k != "$ref"}})
-        # msgspec's `discriminator` is OpenAPI's, and points into the definitions that we drop.
-        is_union = isinstance(node.get("anyOf"), list)
-        return {k: inline(v) for k, v in node.items() if not (is_union and k == "discriminator")}
+    def inline(node: JSONObject) -> JSONObject:
+        if (name := _target(node)) and name not in recursive:
+            del node["$ref"]
+            return {**rewrite(components[name], inline), **node}
+        if isinstance(node.get("anyOf"), list):
+            # That keyword is OpenAPI's, and points into the definitions that we drop.
+            node.pop("discriminator", None)
+        return node
 
-    schema: JSONObject = inline(root)
+    if name := _target(root):
+        root = components[name] | {key: value for key, value in root.items() if key != "$ref"}
+    schema: JSONObject = rewrite(root, inline)
     if recursive:
-        schema["$defs"] = {name: inline(components[name]) for name in sorted(recursive)}
+        schema["$defs"] = {name: rewrite(components[name], inline) for name in sorted(recursive)}
     return schema
 
 
@@ -77,13 +78,15 @@ def _schema_of_other(kind: type) -> JSONObject:
     if issubclass(kind, PurePath):
         return {"type": "string"}
     if kind is object:
-        return {}
+        return {"description": "Any value"}  # msgspec takes an empty schema for a refusal.
     raise TypeError(
         f"{kind.__name__} has no JSON form: use a msgspec struct, a dataclass or a TypedDict"
     )
 
 
 def _decode_other(kind: type, value: Any) -> Any:
+    if kind is object:
+        return value
     if not isinstance(value, str):
         raise TypeError("Expected `str`")
     return kind(value)
@@ -94,14 +97,8 @@ def _target(node: JSONObject) -> str | None:
     return ref.removeprefix(_DEFS) if isinstance(ref, str) and ref.startswith(_DEFS) else None
 
 
-def _references(node: Any) -> Iterator[str]:
-    if isinstance(node, dict):
-        if name := _target(node):
-            yield name
-        node = list(node.values())
-    if isinstance(node, list):
-        for item in node:
-            yield from _references(item)
+def _targets_in(schema: JSONObject) -> set[str]:
+    return {name for node, _, _ in subschemas(schema) if (name := _target(node))}
 
 
 def _reaches_itself(name: str, uses: dict[str, set[str]]) -> bool:

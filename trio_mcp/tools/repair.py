@@ -3,7 +3,7 @@
 from typing import Any
 
 from .. import codec
-from .._protocol.schema import resolve
+from .._protocol.schema_walk import resolve
 from ..errors import DecodeError
 from ..types import JSONObject
 

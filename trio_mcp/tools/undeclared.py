@@ -6,7 +6,7 @@ In arguments such a field is a slip that would change the call. In a result it m
 from collections.abc import Iterator
 from typing import Any
 
-from .._protocol.schema import resolve
+from .._protocol.schema_walk import resolve
 from ..types import JSONObject
 
 
