@@ -4,7 +4,9 @@ One set serves all revisions: a field that only some of them have is optional.
 """
 
 # ruff: noqa: F403
-from typing import TYPE_CHECKING
+import typing
+
+import msgspec
 
 from ._base import *
 from ._client import *
@@ -14,6 +16,10 @@ from ._methods import *
 from ._server import *
 from ._tasks import *
 
-if not TYPE_CHECKING:
-    # Without the helpers that these modules import, such as msgspec's `field`.
-    __all__ = [name for name in dir() if name[0].isupper()]
+if not typing.TYPE_CHECKING:
+    # Without the helpers that these modules define or import.
+    _borrowed = {*dir(typing), *dir(msgspec)}
+    __all__ = [name for name in dir() if name[0].isupper() and name not in _borrowed]
+
+    def __dir__() -> list[str]:
+        return __all__

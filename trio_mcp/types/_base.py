@@ -7,12 +7,7 @@ from msgspec import UNSET, Struct, field
 
 JSONObject = dict[str, Any]
 RequestId = int | str
-ProgressToken = int | str
 Cursor = ResultType = str
-Role = Literal["user", "assistant"]
-LoggingLevel = Literal[
-    "debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"
-]
 _Class = TypeVar("_Class", bound=type)
 
 
@@ -55,14 +50,6 @@ class CacheableResult(Result, kw_only=True):
     cache_scope: Literal["public", "private"] | None = None
 
 
-class PaginatedResult(CacheableResult, kw_only=True):
-    next_cursor: str | None = None
-
-
-class TaskMetadata(Model):
-    ttl: int | None = None
-
-
 @nullable("data")
 class Error(Model):
     code: int
@@ -77,16 +64,35 @@ class Icon(Model):
     theme: Literal["light", "dark"] | None = None
 
 
-class Annotations(Model):
-    audience: list[Role] | None = None
-    priority: int | float | None = None
-    last_modified: str | None = None
-
-
 class Described(WithMeta, kw_only=True):
     title: str | None = None
     description: str | None = None
     icons: list[Icon] | None = None
+
+
+class _Typed(Model, tag_field="method", kw_only=True):
+    """A whole message. `codec` has lighter envelopes that leave the payload unread."""
+
+    jsonrpc: Literal["2.0"] | None = None
+
+    @property
+    def method(self) -> str:
+        return str(self.__struct_config__.tag)
+
+
+class TypedRequest(_Typed, kw_only=True):
+    """Inside an `input_required` result, a request has neither `id` nor `jsonrpc`."""
+
+    id: RequestId | None = None
+
+    def __post_init__(self) -> None:
+        if self.id is not None:
+            self.jsonrpc = "2.0"
+
+
+class TypedNotification(_Typed):
+    def __post_init__(self) -> None:
+        self.jsonrpc = "2.0"
 
 
 EmptyResult = Result

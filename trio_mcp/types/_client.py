@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from ._base import JSONObject, Model, Result, Role, TaskMetadata, WithMeta
-from ._content import SamplingMessageContentBlock, text_of
-from ._server import Tool
+from ._base import JSONObject, Model, Result, WithMeta
+from ._content import Role, SamplingMessageContentBlock, text_of
+from ._server import TaskMetadata, Tool
 
 
 class ElicitRequestParams(WithMeta):

@@ -2,11 +2,19 @@
 
 from base64 import b64decode
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from msgspec import UNSET, to_builtins
 
-from ._base import Annotations, Described, JSONObject, WithMeta, nullable
+from ._base import Described, JSONObject, Model, WithMeta, nullable
+
+Role = Literal["user", "assistant"]
+
+
+class Annotations(Model):
+    audience: list[Role] | None = None
+    priority: int | float | None = None
+    last_modified: str | None = None
 
 
 class Resource(Described):

@@ -1,18 +1,13 @@
 """Handshakes, capabilities, and the notices that steer a connection."""
 
-from typing import Any
+from typing import Any, Literal
 
-from ._base import (
-    CacheableResult,
-    Icon,
-    JSONObject,
-    LoggingLevel,
-    Model,
-    ProgressToken,
-    RequestId,
-    Result,
-    WithMeta,
-)
+from ._base import CacheableResult, Icon, JSONObject, Model, RequestId, Result, WithMeta
+
+ProgressToken = int | str
+LoggingLevel = Literal[
+    "debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"
+]
 
 
 class Implementation(Model):

@@ -1,8 +1,7 @@
 """One struct for each method, which pairs its name with its params."""
 
 from . import _client, _lifecycle, _server, _tasks
-from ._base import WithMeta
-from ._message import TypedNotification, TypedRequest
+from ._base import TypedNotification, TypedRequest, WithMeta
 
 
 class InitializeRequest(TypedRequest, tag="initialize"):
@@ -137,53 +136,28 @@ class TaskStatusNotification(TypedNotification, tag="notifications/tasks/status"
     params: _tasks.Task
 
 
+_ToolRequest = ListToolsRequest | CallToolRequest
+_PromptRequest = ListPromptsRequest | GetPromptRequest
+_ResourceRequest = ListResourcesRequest | ListResourceTemplatesRequest | ReadResourceRequest
+_OfferRequest = _ToolRequest | _PromptRequest | _ResourceRequest | CompleteRequest
+_ListenRequest = SubscriptionsListenRequest | SubscribeRequest | UnsubscribeRequest
+_ConnectionRequest = InitializeRequest | DiscoverRequest | PingRequest | SetLevelRequest
+_TaskRequest = GetTaskRequest | GetTaskPayloadRequest | CancelTaskRequest | ListTasksRequest
+_CallNotification = CancelledNotification | ProgressNotification | TaskStatusNotification
+
 # What each side may send in some revision. `codec.parse(line, union)` picks by the method.
 ClientRequest = (
-    InitializeRequest
-    | PingRequest
-    | ListResourcesRequest
-    | ListResourceTemplatesRequest
-    | ReadResourceRequest
-    | SubscribeRequest
-    | UnsubscribeRequest
-    | ListPromptsRequest
-    | GetPromptRequest
-    | ListToolsRequest
-    | CallToolRequest
-    | SetLevelRequest
-    | CompleteRequest
-    | GetTaskRequest
-    | GetTaskPayloadRequest
-    | CancelTaskRequest
-    | ListTasksRequest
-    | DiscoverRequest
-    | SubscriptionsListenRequest
-    | UpdateTaskRequest
+    _ConnectionRequest | _OfferRequest | _ListenRequest | _TaskRequest | UpdateTaskRequest
 )
-ServerRequest = (
-    PingRequest
-    | _tasks.InputRequest
-    | GetTaskRequest
-    | GetTaskPayloadRequest
-    | CancelTaskRequest
-    | ListTasksRequest
-)
-ClientNotification = (
-    CancelledNotification
-    | InitializedNotification
-    | ProgressNotification
-    | RootsListChangedNotification
-    | TaskStatusNotification
-)
+ServerRequest = PingRequest | _tasks.InputRequest | _TaskRequest
+ClientNotification = _CallNotification | InitializedNotification | RootsListChangedNotification
 ServerNotification = (
-    CancelledNotification
-    | ProgressNotification
+    _CallNotification
     | ResourceListChangedNotification
     | ResourceUpdatedNotification
     | PromptListChangedNotification
     | ToolListChangedNotification
     | LoggingMessageNotification
-    | TaskStatusNotification
     | ElicitationCompleteNotification
     | SubscriptionsAcknowledgedNotification
 )

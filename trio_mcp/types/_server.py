@@ -4,24 +4,16 @@ from typing import Any
 
 from msgspec import UNSET
 
-from ._base import (
-    Annotations,
-    CacheableResult,
-    Described,
-    JSONObject,
-    Model,
-    PaginatedResult,
-    Result,
-    Role,
-    TaskMetadata,
-    WithMeta,
-    nullable,
-)
-from ._content import ContentBlock, Resource, ResourceContents, text_of
+from ._base import CacheableResult, Described, JSONObject, Model, Result, WithMeta, nullable
+from ._content import Annotations, ContentBlock, Resource, ResourceContents, Role, text_of
 
 
 class PaginatedRequestParams(WithMeta):
     cursor: str | None = None
+
+
+class PaginatedResult(CacheableResult, kw_only=True):
+    next_cursor: str | None = None
 
 
 class InputResponseRequestParams(WithMeta, kw_only=True):
@@ -52,6 +44,10 @@ class Tool(Described):
 
 class ListToolsResult(PaginatedResult):
     tools: list[Tool]
+
+
+class TaskMetadata(Model):
+    ttl: int | None = None
 
 
 class CallToolRequestParams(InputResponseRequestParams):

@@ -4,12 +4,9 @@ from typing import Literal
 
 from msgspec import UNSET, UnsetType
 
-from ._base import Error, JSONObject, PaginatedResult, Result, WithMeta
-from ._client import (
-    CreateMessageRequestParams,
-    ElicitRequestParams,
-)
-from ._message import TypedRequest
+from ._base import Error, JSONObject, Result, TypedRequest, WithMeta
+from ._client import CreateMessageRequestParams, ElicitRequestParams
+from ._server import PaginatedResult
 
 TaskStatus = Literal["working", "input_required", "completed", "failed", "cancelled"]
 
