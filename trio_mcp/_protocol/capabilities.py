@@ -7,30 +7,14 @@ from collections.abc import Iterable
 
 from .. import types
 from ..errors import CapabilityError
-from .revisions import TASKS
+from .revisions import ASKING, LISTS, TASKS
 
-OF_CLIENT = frozenset(
-    {
-        "elicitation",
-        "elicitation.form",
-        "elicitation.url",
-        "sampling",
-        "sampling.context",
-        "sampling.tools",
-        "roots",
-        "tasks",
-    }
-)
-FOR_METHOD = {
-    "tools/list": "tools",
-    "tools/call": "tools",
-    "prompts/list": "prompts",
-    "prompts/get": "prompts",
-    "resources/list": "resources",
-    "resources/read": "resources",
-    "resources/templates/list": "resources",
-    "completion/complete": "completions",
-}
+_ELICITATION = {"elicitation", "elicitation.form", "elicitation.url"}
+_SAMPLING = {"sampling", "sampling.context", "sampling.tools"}
+OF_CLIENT = frozenset({*_ELICITATION, *_SAMPLING, "roots", "tasks"})
+# A server's capability is the first word of its methods, with one exception.
+FOR_METHOD = {method: method.partition("/")[0] for method in ASKING | LISTS}
+FOR_METHOD["completion/complete"] = "completions"
 
 
 def has(declared: types.ClientCapabilities | types.ServerCapabilities, name: str) -> bool:

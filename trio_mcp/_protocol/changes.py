@@ -1,6 +1,6 @@
 """What can change on a server, and how the wire says so."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Literal
 
 from msgspec import Struct
@@ -45,21 +45,15 @@ def read_change(notification: codec.Notification) -> Change | None:
 
 
 def from_filter(wanted: types.SubscriptionFilter) -> set[Change]:
-    lists: dict[ChangeKind, bool | None] = {
-        "tools": wanted.tools_list_changed,
-        "prompts": wanted.prompts_list_changed,
-        "resources": wanted.resources_list_changed,
-    }
-    resources = {Change("resource", uri) for uri in wanted.resource_subscriptions or ()}
-    return resources | {Change(kind) for kind, on in lists.items() if on}
+    flags = wanted.tools_list_changed, wanted.prompts_list_changed, wanted.resources_list_changed
+    lists = {change for change, is_wanted in zip(OF_LISTS, flags, strict=True) if is_wanted}
+    return lists | {Change("resource", uri) for uri in wanted.resource_subscriptions or ()}
 
 
-def to_filter(changes: Iterable[Change]) -> types.SubscriptionFilter:
-    kinds = {change.kind: True for change in changes}
+def to_filter(changes: Collection[Change]) -> types.SubscriptionFilter:
+    tools, prompts, resources = (change in changes or None for change in OF_LISTS)
     uris = sorted(change.uri for change in changes if change.uri is not None)
-    return types.SubscriptionFilter(
-        kinds.get("tools"), kinds.get("prompts"), kinds.get("resources"), uris or None
-    )
+    return types.SubscriptionFilter(tools, prompts, resources, uris or None)
 
 
 def offered(change: Change, capabilities: types.ServerCapabilities) -> bool:

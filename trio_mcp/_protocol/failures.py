@@ -1,22 +1,12 @@
 """Answering a request with an error, and what a peer may learn of an exception."""
 
 import logging
-from collections.abc import Iterator
 from typing import TypeVar
 
 from msgspec import Raw
 
-from .. import codec, types
-from ..errors import (
-    INTERNAL_ERROR,
-    OVERLOADED,
-    PARSE_ERROR,
-    DecodeError,
-    InvalidParamsError,
-    MCPError,
-    RPCError,
-    ToolError,
-)
+from .. import codec, errors, types
+from ..errors import DecodeError, InvalidParamsError, MCPError, RPCError, ToolError
 
 T = TypeVar("T")
 logger = logging.getLogger("trio_mcp")
@@ -27,8 +17,8 @@ def parse_params(payload: Raw | bytes | None, kind: type[T], what: str = "params
     try:
         return codec.parse(payload, kind)
     except DecodeError as error:
-        if error.code == PARSE_ERROR:
-            raise RPCError(PARSE_ERROR, str(error)) from None
+        if error.code == errors.PARSE_ERROR:
+            raise RPCError(error.code, str(error)) from None
         raise InvalidParamsError(f"Invalid {what}: {error}") from None
 
 
@@ -37,13 +27,13 @@ def unreadable_response(error: DecodeError) -> bytes:
 
 
 def busy_response(id: types.RequestId, limit: int) -> bytes:
-    error = types.Error(OVERLOADED, f"Too many requests in flight (limit {limit})")
+    error = types.Error(errors.OVERLOADED, f"Too many requests in flight (limit {limit})")
     return codec.encode(codec.ErrorResponse(id, error))
 
 
 def deliberate(error: BaseException, where: str) -> RPCError | ToolError | None:
     """The error that a handler raised for its caller to see, if any. Others are logged."""
-    causes = list(_leaves(error))
+    causes = _leaves(error)
     meant = [
         cause
         for cause in causes
@@ -58,7 +48,7 @@ def public_error(error: BaseException, where: str) -> types.Error:
     """What the peer may know of a failure. The text of an unexpected one could hold secrets."""
     cause = deliberate(error, where)
     if not isinstance(cause, RPCError):
-        return types.Error(INTERNAL_ERROR, str(cause or "Internal error"))
+        return types.Error(errors.INTERNAL_ERROR, str(cause or "Internal error"))
     if cause.data is None:
         return types.Error(cause.code, cause.message)
     try:
@@ -67,9 +57,7 @@ def public_error(error: BaseException, where: str) -> types.Error:
         return public_error(unwritable, where)
 
 
-def _leaves(error: BaseException) -> Iterator[BaseException]:
+def _leaves(error: BaseException) -> list[BaseException]:
     if isinstance(error, BaseExceptionGroup):
-        for member in error.exceptions:
-            yield from _leaves(member)
-    else:
-        yield error
+        return [leaf for member in error.exceptions for leaf in _leaves(member)]
+    return [error]

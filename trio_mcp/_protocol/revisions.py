@@ -12,15 +12,8 @@ import msgspec
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from .. import codec, types
-from ..errors import (
-    INVALID_PARAMS,
-    RESOURCE_NOT_FOUND,
-    UNSUPPORTED_VERSION,
-    CapabilityError,
-    DecodeError,
-    RPCError,
-)
+from .. import codec, errors, types
+from ..errors import CapabilityError, DecodeError, RPCError
 
 _PREFIX = "io.modelcontextprotocol/"
 PROTOCOL_VERSION = _PREFIX + "protocolVersion"
@@ -45,6 +38,10 @@ _LEGACY_ONLY = frozenset(
 _MODERN_ONLY = frozenset(
     {"server/discover", "subscriptions/listen", "tasks/get", "tasks/update", "tasks/cancel"}
 )
+# The types of content block, by the revision that brought each.
+_ANYWHERE = {"text": "2024-11-05", "image": "2024-11-05", "audio": "2025-03-26"}
+_IN_RESULTS = _ANYWHERE | {"resource": "2024-11-05", "resource_link": "2025-06-18"}
+_IN_SAMPLING = _ANYWHERE | {"tool_use": "2025-11-25", "tool_result": "2025-11-25"}
 _STAMPS = ("resultType", "ttlMs", "cacheScope")
 _MAX_ECHOED_URI = 8192
 _Question = TypeVar("_Question", bound=types.InputRequest)
@@ -67,21 +64,10 @@ class Revision:
         # An earlier client would try to parse the empty event that gives a stream its first id.
         self.primes_streams = version >= "2025-11-25"
         self.lacks = _LEGACY_ONLY if self.modern else _MODERN_ONLY
-        self._blocks = {"text", "image", "resource"}
-        self._sampling_blocks = {"text", "image"}
-        if version >= "2025-03-26":
-            self._blocks.add("audio")
-            self._sampling_blocks.add("audio")
-        if version >= "2025-06-18":
-            self._blocks.add("resource_link")
-        if version >= "2025-11-25":
-            self._sampling_blocks |= {"tool_use", "tool_result"}
-
-    def __repr__(self) -> str:
-        return f"Revision({self.version!r})"
+        self._blocks = {kind for kind, since in _IN_RESULTS.items() if version >= since}
 
     def not_found(self, uri: str, reason: str = "Resource not found") -> RPCError:
-        code = INVALID_PARAMS if self.modern else RESOURCE_NOT_FOUND
+        code = errors.INVALID_PARAMS if self.modern else errors.RESOURCE_NOT_FOUND
         data = {"uri": uri} if len(uri) <= _MAX_ECHOED_URI else None
         return RPCError(code, f"{reason}: {uri!r:.200}", data)
 
@@ -101,9 +87,9 @@ class Revision:
         if not isinstance(result, types.Result):
             # A proxy between two peers of one revision has nothing to change.
             return result if type(result) is msgspec.Raw else self._untyped(method, result, meta)
-        result = self._with_known_blocks(result)
+        result = self._fitted(result)
         if not self.modern:
-            return _legacy(result)
+            return result
         result = replace(
             result,
             result_type=result.result_type or "complete",
@@ -155,9 +141,7 @@ class Revision:
             # What is malformed or not yet complete is for the peer to judge.
             with suppress(DecodeError):
                 typed = codec.parse(codec.encode(fields), kind)
-                fitted = self._with_known_blocks(typed)
-                fitted = fitted if self.modern else _legacy(fitted)
-                if fitted != typed:
+                if (fitted := self._fitted(typed)) != typed:
                     fields = _apply(fields, *map(msgspec.to_builtins, (typed, fitted)))
         if not self.modern:
             return fields
@@ -165,15 +149,16 @@ class Revision:
         meta = {**meta, **(fields.get("_meta") or {})}
         return {"resultType": "complete", **hints, **fields, "_meta": meta}
 
-    def _with_known_blocks(self, result: types.Result) -> types.Result:
+    def _fitted(self, result: types.Result) -> types.Result:
         if isinstance(result, types.CallToolResult):
             for block in result.content:
                 if type(block) is not types.TextContent:
-                    return replace(result, content=[*map(self._block, result.content)])
+                    result = replace(result, content=[*map(self._block, result.content)])
+                    break
         elif isinstance(result, types.GetPromptResult):
             messages = [replace(m, content=self._block(m.content)) for m in result.messages]
-            return replace(result, messages=messages)
-        return result
+            result = replace(result, messages=messages)
+        return result if self.modern else _legacy(result)
 
     def _block(self, block: Any) -> Any:
         """A peer would refuse the whole result for one block that its revision lacks."""
@@ -187,10 +172,10 @@ class Revision:
     def _sampled(self, content: Any) -> Any:
         if isinstance(content, list):
             return [*map(self._sampled, content)]
-        if (kind := _type_of(content)) not in self._sampling_blocks:
-            if kind in MODERN._sampling_blocks:
-                raise CapabilityError(f"Revision {self.version} has no {kind} blocks in sampling")
+        if (kind := _type_of(content)) not in _IN_SAMPLING:
             return _as_text(content)
+        if self.version < _IN_SAMPLING[kind]:
+            raise CapabilityError(f"Revision {self.version} has no {kind} blocks in sampling")
         if isinstance(content, types.ToolResultContent):
             content = replace(content, content=[*map(self._block, content.content)])
             return content if self.modern else _structured_as_object(content)
@@ -199,7 +184,7 @@ class Revision:
 
 def unsupported(version: str) -> RPCError:
     data = {"supported": list(REVISIONS), "requested": version[:200]}
-    return RPCError(UNSUPPORTED_VERSION, "Unsupported protocol version", data)
+    return RPCError(errors.UNSUPPORTED_VERSION, "Unsupported protocol version", data)
 
 
 def _type_of(block: Any) -> Any:

@@ -44,23 +44,22 @@ class Tracer:
         if method == "tools/call":
             attributes["gen_ai.operation.name"] = "execute_tool"
         carrier = {k: v for k in _CARRIED if isinstance(v := (received or {}).get(k), str)}
-        token = context.attach(propagate.extract(carrier, context.get_current()))
+        kind = trace.SpanKind.CLIENT if received is None else trace.SpanKind.SERVER
+        parent = propagate.extract(carrier, context.get_current())
+        span = self._tracer.start_span(title, parent, kind, attributes)
+        token = context.attach(trace.set_span_in_context(span, parent))
         try:
-            with self._tracer.start_as_current_span(
-                title,
-                kind=trace.SpanKind.CLIENT if received is None else trace.SpanKind.SERVER,
-                attributes=attributes,
-                record_exception=False,
-                set_status_on_exception=False,
-            ) as inner:
-                span = Span(inner)
-                try:
-                    yield span
-                except BaseException as error:
-                    span.failed(error)
-                    raise
+            yield Span(span)
+        except RPCError as error:
+            span.set_attribute("rpc.response.status_code", str(error.code))
+            _set_error(span, str(error.code))
+            raise
+        except BaseException as error:
+            _set_error(span, type(error).__name__)
+            raise
         finally:
             context.detach(token)
+            span.end()
 
 
 class Span:
@@ -77,13 +76,9 @@ class Span:
         self._inner.set_attribute("jsonrpc.request.id", str(id)[:200])
 
     def tool_failed(self) -> None:
-        self._set_error("tool_error")
+        _set_error(self._inner, "tool_error")
 
-    def failed(self, error: BaseException) -> None:
-        if isinstance(error, RPCError):
-            self._inner.set_attribute("rpc.response.status_code", str(error.code))
-        self._set_error(str(error.code) if isinstance(error, RPCError) else type(error).__name__)
 
-    def _set_error(self, kind: str) -> None:
-        self._inner.set_attribute("error.type", kind)
-        self._inner.set_status(trace.StatusCode.ERROR)
+def _set_error(span: trace.Span, kind: str) -> None:
+    span.set_attribute("error.type", kind)
+    span.set_status(trace.StatusCode.ERROR)
