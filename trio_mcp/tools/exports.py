@@ -18,15 +18,7 @@ def api_name(name: str) -> str:
     return safe[: _MAX_NAME - len(suffix)] + suffix
 
 
-def for_openai(tool: types.Tool) -> types.JSONObject:
-    return {"type": "function", "function": _described(tool, "parameters")}
-
-
-def for_anthropic(tool: types.Tool) -> types.JSONObject:
-    return _described(tool, "input_schema")
-
-
-def _described(tool: types.Tool, schema_key: str) -> types.JSONObject:
+def describe(tool: types.Tool, schema_key: str) -> types.JSONObject:
     return {
         "name": api_name(tool.name),
         "description": tool.description or tool.title or "",

@@ -26,16 +26,17 @@ class Output:
     """A `str` is text, and content blocks are themselves. Other values are also structured."""
 
     def __init__(self, hint: Any, schema: types.JSONObject | None) -> None:
+        hint = hint if schema is None else Any  # A plain schema replaces it.
         self.schema = schema
         self._given = None if schema is None else Schema(schema)
         self._check = None
         self._wrapped = False
-        self._classes = classes_of(hint) if schema is None else None
-        self._is_text = hint is str and schema is None
+        self._classes = classes_of(hint)
+        self._is_text = hint is str
         self._lists_blocks = get_origin(hint) is list and _is_content(hint)
         # A value of exactly the hinted scalar type needs no further check.
-        self._scalar = hint if hint in (int, bool) and schema is None else None
-        if schema is None and hint not in (Any, str, type(None)) and not _is_content(hint):
+        self._scalar = hint if hint in (int, bool) else None
+        if hint not in (Any, str, type(None)) and not _is_content(hint):
             self.schema = schema_for(hint)
             self._check = decoder_for(hint)
             if self.schema.get("type") != "object":

@@ -1,16 +1,15 @@
 """A tool: its definition, its rules, and how to run it."""
 
 import inspect
-import logging
 import re
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractAsyncContextManager
 from functools import cached_property
-from typing import Any, Protocol, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
 import msgspec
 
 from .. import codec, types
+from .._concurrency import logger
 from .._misuse import expect, words
 from .._protocol import capabilities, headers
 from .._protocol.failures import parse_params
@@ -21,7 +20,6 @@ from .function import Function, Signature
 from .output import Output
 from .repair import repair
 
-logger = logging.getLogger("trio_mcp")
 Arguments = msgspec.Raw | Mapping[str, Any]
 _NAME = re.compile(r"[A-Za-z0-9_./-]{1,128}")
 
@@ -58,21 +56,6 @@ class ToolOptions(Rules, total=False):
     #: A plain JSON Schema, in place of the one from the type hints.
     input_schema: types.JSONObject
     output_schema: types.JSONObject
-
-
-class Source(Protocol):
-    """What this layer needs of a client."""
-
-    @property
-    def instructions(self) -> str | None: ...
-
-    async def list_tools(self, *, refresh: bool = ...) -> list[types.Tool]: ...
-
-    async def call_tool(
-        self, name: str, arguments: Mapping[str, Any], *, check: bool, forward_to: Context | None
-    ) -> types.CallToolResult: ...
-
-    def listen(self, *, tools: bool) -> AbstractAsyncContextManager[Any]: ...
 
 
 class Tool:
@@ -199,24 +182,6 @@ class LocalTool(Tool):
 
     async def run(self, arguments: types.JSONObject, ctx: Context) -> types.CallToolResult:
         return self._output.result(await self._function.call(arguments, ctx))
-
-
-class RemoteTool(Tool):
-    def __init__(self, source: Source, definition: types.Tool, name: str, rules: Rules) -> None:
-        hints = definition.annotations
-        rules = {"needs_approval": bool(hints and hints.destructive_hint), **rules}
-        super().__init__(msgspec.structs.replace(definition, name=name, execution=None), rules)
-        self.source = source
-        self.remote_name = definition.name
-
-    async def run(self, arguments: types.JSONObject, ctx: Context) -> types.CallToolResult:
-        return await self.source.call_tool(
-            self.remote_name, arguments, check=False, forward_to=None if ctx is UNWATCHED else ctx
-        )
-
-
-# The context of a call that nobody watches.
-UNWATCHED = Context()
 
 
 def _as_json(arguments: Arguments) -> msgspec.Raw | bytes:
