@@ -15,7 +15,6 @@ from operator import is_not
 import trio
 from trio.lowlevel import Abort, Task, reschedule, wait_task_rescheduled
 
-from .. import types
 from .._protocol.failures import busy_response
 from .exchange import Exchange, Handler
 from .outbox import HIGH_WATER, Outbox
@@ -28,7 +27,8 @@ class Incoming:
     def __init__(self, nursery: trio.Nursery, handler: Handler, outbox: Outbox, limit: int) -> None:
         self._nursery, self._handler, self._outbox, self._limit = nursery, handler, outbox, limit
         self._context = copy_context()
-        self._by_id: dict[types.RequestId, Exchange] = {}
+        #: The requests that can still be cancelled.
+        self.by_id: dict[object, Exchange] = {}
         self._queue: deque[tuple[Exchange, Respond | None]] = deque()
         self._idle: list[Task] = []
         self._spare = self._closed = False
@@ -41,16 +41,10 @@ class Incoming:
             (respond or self._outbox.refuse)(busy_response(id, self._limit))
             return
         self.count += 1
-        self._by_id[id] = exchange
+        self.by_id[id] = exchange
         self._queue.append((exchange, respond))
         if not self._spare:
             self._add_spare()
-
-    def cancel(self, id: types.RequestId | None) -> bool:
-        if id is None or (exchange := self._by_id.get(id)) is None:
-            return False
-        exchange.cancel()
-        return True
 
     def close(self) -> None:
         """No more requests will come, so each task ends when it has nothing to do."""
@@ -93,8 +87,8 @@ class Incoming:
 
     def _finish(self, exchange: Exchange, respond: Respond | None, data: bytes | None) -> None:
         self.count -= 1
-        if self._by_id.get(id := exchange.request.id) is exchange:
-            del self._by_id[id]
+        if self.by_id.get(id := exchange.request.id) is exchange:
+            del self.by_id[id]
         if respond is not None:
             respond(data)
         elif data is not None:

@@ -140,8 +140,8 @@ class Peer:
         try:
             if notification.method == "notifications/cancelled":
                 params = codec.parse(notification.params, types.CancelledNotificationParams)
-                if self.incoming.cancel(params.request_id):
-                    return
+                if exchange := self.incoming.by_id.get(params.request_id):
+                    return exchange.cancel()
             self._receiver.notified(notification)
         except DecodeError:
             pass  # A notification has no answer, so a malformed one is ignored.

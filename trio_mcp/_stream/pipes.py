@@ -8,7 +8,7 @@ from functools import partial
 import trio
 
 from .._protocol.framing import LineSplitter
-from .wires import Wire
+from .wires import StreamWire, Wire
 
 _PIPE_SIZE = 2**20
 # Below glibc's threshold for `mmap`, which would cost every small read two more system calls.
@@ -56,17 +56,15 @@ class PipeWire(Wire):
         return False
 
     async def send(self, messages: list[bytes]) -> None:
-        await self._drain()
-        while messages and not self.send_nowait(messages):
-            await self._drain()
-
-    async def _drain(self) -> None:
-        while self._unsent:
-            self._widen(self._write_fd)
-            await trio.lowlevel.wait_writable(self._write_fd)
-            with suppress(BlockingIOError):
-                self._unsent = self._unsent[os.write(self._write_fd, self._unsent) :]
-        self._unsent = memoryview(b"")
+        while self._unsent or messages:
+            if self._unsent:
+                self._widen(self._write_fd)
+                await trio.lowlevel.wait_writable(self._write_fd)
+                with suppress(BlockingIOError):
+                    self._unsent = self._unsent[os.write(self._write_fd, self._unsent) :]
+            else:
+                self.send_nowait(messages)
+        self._unsent = memoryview(b"")  # Even an empty view keeps its message alive.
 
     def _widen(self, fd: int) -> None:
         """A pipe that has filled up once gets more room. The kernel rations it, so not before."""
@@ -78,28 +76,16 @@ class PipeWire(Wire):
                 fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
 
 
-class BlockingFile(trio.abc.SendStream, trio.abc.ReceiveStream):
-    """A file, a terminal or a Windows pipe. A read that never returns is left behind."""
+def threaded_wire(read_fd: int, write_fd: int, limit: int) -> Wire:
+    """For a file, a terminal or a Windows pipe. A read that never returns is left behind."""
+    # A thread for each direction, apart from Trio's, since tools may have taken all of those.
+    limiter = trio.CapacityLimiter(2)
+    in_thread = partial(trio.to_thread.run_sync, abandon_on_cancel=True, limiter=limiter)
 
-    def __init__(self, fd: int) -> None:
-        # With a limiter of its own, since tools may have taken all of Trio's threads.
-        self._in_thread = partial(
-            trio.to_thread.run_sync, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1)
-        )
-        self._fd = fd
-
-    async def receive_some(self, max_bytes: int | None = None) -> bytes:
-        data: bytes = await self._in_thread(os.read, self._fd, _READ_SIZE)
-        return data
-
-    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
+    async def write(data: bytes) -> None:
         rest = memoryview(data)
         while rest:
-            sent = await self._in_thread(os.write, self._fd, rest)
+            sent = await in_thread(os.write, write_fd, rest)
             rest = rest[sent:]
 
-    async def wait_send_all_might_not_block(self) -> None:
-        await trio.lowlevel.checkpoint()
-
-    async def aclose(self) -> None:
-        await trio.lowlevel.checkpoint()
+    return StreamWire(partial(in_thread, os.read, read_fd, _READ_SIZE), write, limit)

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any
 
 import trio
@@ -14,7 +15,7 @@ import trio
 from .._concurrency import guarded, open_nursery
 from ..errors import TransportError
 from .pipes import PipeWire
-from .wires import StreamWire, Wire
+from .wires import READ_SIZE, StreamWire, Wire
 
 # What programs need to run. The rest of our environment may hold secrets, so it is not passed on.
 _INHERITED = """
@@ -40,7 +41,7 @@ class Child:
             assert isinstance(self.stdout, trio.lowlevel.FdStream)
             assert isinstance(self.stdin, trio.lowlevel.FdStream)
             return PipeWire(self.stdout.fileno(), self.stdin.fileno(), limit)
-        return StreamWire(self.stdout, self.stdin, limit)
+        return StreamWire(partial(self.stdout.receive_some, READ_SIZE), self.stdin.send_all, limit)
 
     @property
     def stderr_tail(self) -> str:
@@ -54,13 +55,11 @@ class Child:
         with trio.move_on_after(0.1):
             await self._stderr_ended.wait()
         code, tail = self.process.returncode, self.stderr_tail
-        message = "The server " + (
-            "closed its output" if code is None else f"exited with code {code}"
-        )
+        how = "closed its output" if code is None else f"exited with code {code}"
         if last := tail.strip()[-2000:]:
             printable = "".join(c if c.isprintable() or c == "\n" else " " for c in last)
-            message += f". Its stderr ended with:\n{printable}"
-        return TransportError(message, exit_code=code, stderr=tail)
+            how += f". Its stderr ended with:\n{printable}"
+        return TransportError(f"The server {how}", exit_code=code, stderr=tail)
 
     def kill(self, force: bool = True) -> None:
         """Signal the child and all that it started."""
@@ -71,17 +70,17 @@ class Child:
                 os.killpg(self.process.pid, signal.SIGKILL if force else signal.SIGTERM)
 
     async def _drain_stderr(self, on_line: Callable[[str], object]) -> None:
-        partial = b""
+        rest = b""
         with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
             async for data in self._stderr:
                 self._tail = (self._tail + data)[-_STDERR_TAIL:]
-                *lines, partial = (partial + data).split(b"\n")
-                if len(partial) > 8 * _STDERR_TAIL:
-                    lines, partial = [*lines, partial], b""
+                *lines, rest = (rest + data).split(b"\n")
+                if len(rest) > 8 * _STDERR_TAIL:
+                    lines, rest = [*lines, rest], b""
                 for line in lines:
                     on_line(line.decode(errors="replace").rstrip("\r"))
-        if partial:
-            on_line(partial.decode(errors="replace"))
+        if rest:
+            on_line(rest.decode(errors="replace"))
         self._stderr_ended.set()
 
     async def _stop(self) -> None:
@@ -123,10 +122,8 @@ async def open_child(
     environment.update(env or {})
     if sys.platform == "win32":
         # Windows finds `npx.cmd` for `npx` only through a search like a shell's.
-        command = [
-            shutil.which(command[0], path=environment.get("PATH")) or command[0],
-            *command[1:],
-        ]
+        program = shutil.which(command[0], path=environment.get("PATH"))
+        command = [program or command[0], *command[1:]]
     own_group: dict[str, Any] = {"start_new_session": True}  # Windows ignores it.
     async with open_nursery() as nursery:
         try:

@@ -1,6 +1,8 @@
 """Whole messages over Trio's streams and channels."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import trio
@@ -8,6 +10,7 @@ import trio
 from .._protocol.framing import LineSplitter, oversized
 
 Tap = Callable[[Literal["sent", "received"], bytes], object]
+_Read = Callable[[], Awaitable[bytes | bytearray]]
 READ_SIZE = 2**20
 
 
@@ -26,21 +29,21 @@ class Wire:
 
 
 class StreamWire(Wire):
-    """A message is a line."""
+    """A message is a line. `read` gives no bytes at the end."""
 
-    def __init__(self, source: trio.abc.ReceiveStream, sink: trio.abc.SendStream, limit: int):
-        self._source, self._sink = source, sink
+    def __init__(self, read: _Read, write: Callable[[bytes], Awaitable[None]], limit: int) -> None:
+        self._read, self._write = read, write
         self._splitter = LineSplitter(limit)
 
     async def receive(self) -> list[bytes]:
-        if data := await self._source.receive_some(READ_SIZE):
+        if data := await self._read():
             return self._splitter.feed(bytes(data))
         if last := self._splitter.feed(b"\n"):
             return last
         raise trio.EndOfChannel
 
     async def send(self, messages: list[bytes]) -> None:
-        await self._sink.send_all(b"\n".join([*messages, b""]))
+        await self._write(b"\n".join([*messages, b""]))
 
 
 class ChannelWire(Wire):
@@ -55,22 +58,18 @@ class ChannelWire(Wire):
             await self._channel.send(message)
 
 
+@dataclass
 class MemoryWire(Wire):
     """One end of a pair within a process. It moves what is queued in one step, as a pipe does."""
 
-    def __init__(
-        self,
-        source: trio.MemoryReceiveChannel[list[bytes]],
-        sink: trio.MemorySendChannel[list[bytes]],
-        limit: int,
-    ) -> None:
-        self._source, self._sink, self._limit = source, sink, limit
+    _source: trio.MemoryReceiveChannel[list[bytes]]
+    _sink: trio.MemorySendChannel[list[bytes]]
+    _limit: int
 
     @classmethod
     def pair(cls, limit: int, other_limit: int) -> tuple["MemoryWire", "MemoryWire"]:
-        (send, receive), (send_back, receive_back) = (
-            trio.open_memory_channel[list[bytes]](1) for _ in range(2)
-        )
+        send, receive = trio.open_memory_channel[list[bytes]](1)
+        send_back, receive_back = trio.open_memory_channel[list[bytes]](1)
         return cls(receive, send_back, limit), cls(receive_back, send, other_limit)
 
     async def receive(self) -> list[bytes]:
@@ -104,5 +103,5 @@ def _within(limit: int, messages: list[bytes]) -> list[bytes]:
 
 def wire_for(stream: trio.abc.Stream | trio.abc.Channel[bytes], limit: int) -> Wire:
     if isinstance(stream, trio.abc.Stream):
-        return StreamWire(stream, stream, limit)
+        return StreamWire(partial(stream.receive_some, READ_SIZE), stream.send_all, limit)
     return ChannelWire(stream, limit)
