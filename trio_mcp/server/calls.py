@@ -5,13 +5,11 @@ server's nursery, its exchange is answered with `input_required`, and the client
 to the same call. A task is such a call that no exchange attends any more.
 """
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Awaitable, Callable
 from hashlib import sha256
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 import trio
@@ -20,10 +18,8 @@ from .. import types
 from .._concurrency import raise_unless_fault
 from .._protocol.failures import parse_params
 from ..errors import INTERNAL_ERROR, OVERLOADED, CapabilityError, InvalidParamsError, RPCError
+from . import tasks
 from .context import RequestContext
-
-if TYPE_CHECKING:
-    from .runtime import Runtime
 
 Body = Callable[[], Awaitable[Any]]
 
@@ -35,145 +31,130 @@ def run(ctx: RequestContext, body: Body, *, may_ask: bool, rerun: bool = False) 
     if rerun:
         return ctx.session.server.reruns.run(ctx, body)
     if ctx.known_params.request_state is not None:
-        return ctx.session.runtime.calls.resume(ctx)
-    return ctx.session.runtime.calls.start(ctx, body) if may_ask else body()
+        return _resume(ctx)
+    return Call(ctx).start(body) if may_ask else body()
+
+
+async def _resume(retry: RequestContext) -> Any:
+    call = retry.session.runtime.suspended.get(retry.known_params.request_state)
+    if call is None or fingerprint(call.ctx) != fingerprint(retry):
+        raise InvalidParamsError(
+            "The requestState is unknown, spent or expired, belongs to another request or "
+            "user, or its worker is gone. If several workers serve this address, give them a "
+            "shared `store`, or mark the function `rerun=True`."
+        )
+    return await call.resume(retry)
 
 
 class Call:
+    #: An exchange is waiting for what the call does next.
+    attended = True
+    finished = False
+    result: Any = None
+    error: BaseException | None = None
+    #: Its key among the runtime's suspended calls, while it is one.
+    state: str | None = None
+    task: types.Task | None = None
+    status_message: str | None = None
+    updated = 0.0
+
     def __init__(self, ctx: RequestContext) -> None:
-        self.ctx = ctx
+        self.ctx, self.runtime = ctx, ctx.session.runtime
         self.scope = trio.CancelScope()
         self.questions: types.InputRequests = {}
         # Keyed answers may come with the first request, before their questions are asked.
         self._answers: types.InputResponses = dict(ctx.known_params.input_responses or {})
         self._changed = trio.lowlevel.ParkingLot()
-        self.attended = True
-        self.finished = False
-        self.result: Any = None
-        self.error: BaseException | None = None
-        self.state: str | None = None
-        self.task: types.Task | None = None
-        self.status_message: str | None = None
-        self.updated = 0.0
 
-    async def ask(self, requests: types.InputRequests) -> types.InputResponses:
-        self.questions.update({k: r for k, r in requests.items() if k not in self._answers})
-        self.changed()
-        try:
-            while not requests.keys() <= self._answers.keys():
-                if self.finished:  # A task that the call left behind is asking.
-                    raise CapabilityError("The call has ended, so its client cannot be asked")
-                await self.wait()
-            return {key: self._answers.pop(key) for key in requests}
-        finally:
-            for key in requests:
-                self.questions.pop(key, None)
+    async def start(self, body: Body) -> Any:
+        self.ctx.call, self.ctx.asker = self, self._ask
+        self.runtime.nursery.start_soon(self._run, body, name="trio_mcp call")
+        return await self._attend()
 
-    def answer(self, responses: types.InputResponses) -> None:
-        """Take the answers to open questions. Others are ignored."""
+    def resume(self, retry: RequestContext) -> Awaitable[Any]:
+        del self.runtime.suspended[retry.known_params.request_state]
+        self.state, self.attended, self.scope.deadline = None, True, math.inf
+        self.answer(retry, retry.known_params.input_responses or {})
+        return self._attend()
+
+    def answer(self, request: RequestContext, responses: types.InputResponses) -> None:
+        """Take a later request's answers to open questions. Others are ignored."""
+        self.ctx.attach(request)
         for key in self.questions.keys() & responses.keys():
             del self.questions[key]
             self._answers[key] = responses[key]
-        self.changed()
-
-    def report(self, message: str) -> None:
-        self.status_message = message
         self.changed()
 
     def changed(self) -> None:
         self.updated = time.time()
         self._changed.unpark_all()
 
-    async def wait(self) -> None:
-        await self._changed.park()
+    async def _ask(self, requests: types.InputRequests) -> types.InputResponses:
+        self.questions.update({k: r for k, r in requests.items() if k not in self._answers})
+        self.changed()
+        try:
+            while not requests.keys() <= self._answers.keys():
+                if self.finished:  # A task that the call left behind is asking.
+                    raise CapabilityError("The call has ended, so its client cannot be asked")
+                await self._changed.park()
+            return {key: self._answers.pop(key) for key in requests}
+        finally:
+            for key in requests:
+                self.questions.pop(key, None)
 
-
-class Calls:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self._suspended: dict[str, Call] = {}
-
-    def __len__(self) -> int:
-        return len(self._suspended)
-
-    async def start(self, ctx: RequestContext, body: Body) -> Any:
-        ctx.asker = ctx.call = call = Call(ctx)
-        self._runtime.nursery.start_soon(self._run, call, body, name="trio_mcp call")
-        return await self._attend(call)
-
-    async def resume(self, retry: RequestContext) -> Any:
-        state = retry.known_params.request_state
-        call = self._suspended.get(state)
-        if call is None or fingerprint(call.ctx) != fingerprint(retry):
-            raise InvalidParamsError(
-                "The requestState is unknown, spent or expired, belongs to another request or "
-                "user, or its worker is gone. If several workers serve this address, give them a "
-                "shared `store`, or mark the function `rerun=True`."
-            )
-        del self._suspended[state]
-        call.state, call.attended, call.scope.deadline = None, True, math.inf
-        call.ctx.attach(retry)
-        call.answer(retry.known_params.input_responses or {})
-        return await self._attend(call)
-
-    def cancel(self, state: str, owner: str | None) -> None:
-        if (call := self._suspended.get(state)) and call.ctx.owner == owner:
-            call.scope.cancel()
-
-    async def _attend(self, call: Call) -> Any:
+    async def _attend(self) -> Any:
         """Wait for what this exchange will be answered with. To leave early cancels the call."""
         try:
-            while not (call.task or call.finished or call.questions):
-                await call.wait()
+            while not (self.task or self.finished or self.questions):
+                await self._changed.park()
             # A cancellation may have come since the wake-up, and then nobody would get the state.
             await trio.lowlevel.checkpoint_if_cancelled()
-            if call.task:
-                return msgspec.structs.replace(call.task, result_type="task")
-            if not call.finished:
-                return self._suspend(call)
-            if call.error is not None:
-                raise call.error
-            return call.result
+            if self.task:
+                return msgspec.structs.replace(self.task, result_type="task")
+            if not self.finished:
+                return self._suspend()
+            if self.error is not None:
+                raise self.error
+            return self.result
         except BaseException:
-            call.scope.cancel()
+            self.scope.cancel()
             raise
         finally:
-            call.attended = False
+            self.attended = False
 
-    def _suspend(self, call: Call) -> types.InputRequiredResult:
-        limits = self._runtime.limits
-        if self._runtime.server.stateless:
+    def _suspend(self) -> types.InputRequiredResult:
+        runtime = self.runtime
+        if runtime.server.stateless:
             message = "A stateless server can ask only from a function marked `rerun=True`"
             raise RPCError(INTERNAL_ERROR, message)
-        if len(self._suspended) >= limits.max_suspended:
-            message = f"Too many calls are waiting for an answer (limit {limits.max_suspended})"
-            raise RPCError(OVERLOADED, message)
+        if len(runtime.suspended) >= (limit := runtime.limits.max_suspended):
+            raise RPCError(OVERLOADED, f"Too many calls are waiting for an answer (limit {limit})")
         # All that matters stays here, so the state only has to be unguessable.
-        call.state = self._runtime.worker.new_id()
-        self._suspended[call.state] = call
-        call.scope.relative_deadline = limits.suspend_ttl
-        return types.InputRequiredResult(dict(call.questions), call.state)
+        self.state = runtime.worker.new_id()
+        runtime.suspended[self.state] = self
+        self.scope.relative_deadline = runtime.limits.suspend_ttl
+        return types.InputRequiredResult(dict(self.questions), self.state)
 
-    async def _run(self, call: Call, body: Body) -> None:
-        call.error = RPCError(INTERNAL_ERROR, "The call was stopped before it finished")
+    async def _run(self, body: Body) -> None:
+        self.error = RPCError(INTERNAL_ERROR, "The call was stopped before it finished")
         try:
-            with call.scope:
+            with self.scope:
                 try:
-                    call.result, call.error = await body(), None
+                    self.result, self.error = await body(), None
                 except BaseException as error:
                     raise_unless_fault(error)
-                    call.error = error
-                call.finished = True
-                call.changed()
+                    self.error = error
+                self.finished = True
+                self.changed()
                 # If it gave up on a question, the retry that is on its way collects the outcome.
-                while call.state is not None:
-                    await call.wait()
+                while self.state is not None:
+                    await self._changed.park()
         finally:
-            call.finished = True
-            call.changed()
-            self._suspended.pop(call.state or "", None)
-        if call.task:
-            await self._runtime.tasks.keep(call)
+            self.finished = True
+            self.changed()
+            self.runtime.suspended.pop(self.state or "", None)
+        if self.task:
+            await tasks.keep(self)
 
 
 def fingerprint(ctx: RequestContext) -> str:

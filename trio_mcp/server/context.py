@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar, get_args
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 import msgspec
 import trio
@@ -18,11 +18,12 @@ from .._stream.exchange import Exchange
 from ..errors import CapabilityError, DecodeError, ProtocolError, RPCError
 from ..tools.context import Context
 from ..tools.questions import Question
+from . import tasks
 
 if TYPE_CHECKING:
     from ..tools.tool import Tool
     from .calls import Call
-    from .offers import Offer
+    from .offers import Offer, Resource
     from .session import Session
 
 T = TypeVar("T")
@@ -75,14 +76,9 @@ def read_known_params(request: codec.Request) -> CommonParams:
         return parse_params(request.params, InvocationParams)
 
 
-class Asker(Protocol):
-    """How a modern call gets its answers."""
-
-    async def ask(self, requests: types.InputRequests) -> types.InputResponses: ...
-
-
 class RequestContext(Context):
-    asker: Asker | None = None
+    #: How a modern call gets its answers.
+    asker: Callable[[types.InputRequests], Awaitable[types.InputResponses]] | None = None
     call: Call | None = None
     _progress = -math.inf
     _keys: Counter[str] | None = None
@@ -100,12 +96,8 @@ class RequestContext(Context):
 
     def attach(self, retry: RequestContext) -> None:
         """Carry on under a later request, with its credentials and its progress token."""
-        self.session, self.exchange, self.known_meta = (
-            retry.session,
-            retry.exchange,
-            retry.known_meta,
-        )
-        self._progress = -math.inf
+        self.session, self.exchange = retry.session, retry.exchange
+        self.known_meta, self._progress = retry.known_meta, -math.inf
 
     def read(self, kind: type[T]) -> T:
         """The request's params as `kind`."""
@@ -114,10 +106,11 @@ class RequestContext(Context):
     def may_use(self, entry: Tool | Offer) -> bool:
         return self.session.server.shows(entry, self.scopes)
 
-    def check_readable(self, uri: str) -> None:
+    def find_resource(self, uri: str) -> tuple[Resource, dict[str, str]] | None:
         """Refuse a URI whose resource this caller may not see. One that has none may come later."""
         if (found := self.session.server.resources.find(uri)) and not self.may_use(found[0]):
             raise self.revision.not_found(uri)
+        return found
 
     # Computed on demand, since most calls look at none of them.
     state = property(lambda self: self.session.runtime.state)
@@ -171,7 +164,9 @@ class RequestContext(Context):
     ) -> None:
         token = self.known_meta.progress_token
         if self.call and self.call.task:
-            self.call.report(message or (f"{progress:g}" + (f" of {total:g}" if total else "")))
+            message = message or f"{progress:g}" + (f" of {total:g}" if total else "")
+            self.call.status_message = message
+            self.call.changed()
         elif token is not None and self._progress < progress < math.inf:
             self._progress = progress
             total = total if total is None or math.isfinite(total) else None
@@ -196,7 +191,7 @@ class RequestContext(Context):
     async def detach(self) -> None:
         may_detach = self.supports("tasks") and not self.session.server.stateless
         if may_detach and self.method == "tools/call" and self.call and not self.call.task:
-            await self.session.runtime.tasks.adopt(self.call)
+            await tasks.adopt(self.call)
         await trio.lowlevel.checkpoint()
 
     async def _ask(self, questions: Sequence[Question[Any]]) -> list[Any]:
@@ -211,7 +206,7 @@ class RequestContext(Context):
         if self.asker is None:
             raise CapabilityError("Only a tool, prompt or resource that is running can ask")
         keys = [self._unique(question.key or "question") for question in questions]
-        answers = await self.asker.ask(dict(zip(keys, requests, strict=True)))
+        answers = await self.asker(dict(zip(keys, requests, strict=True)))
         return [answers[key] for key in keys]
 
     async def _request(self, request: types.InputRequest) -> types.JSONObject:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -33,8 +33,8 @@ class Snapshot:
 
     def __init__(self, entries: dict[str, Any]) -> None:
         self.entries = list(entries.values())
-        self.cursors = {entry: key.encode().hex() for key, entry in entries.items()}
-        self.positions = {cursor: n for n, cursor in enumerate(self.cursors.values())}
+        self.cursors = [key.encode().hex() for key in entries]
+        self.positions = {cursor: n for n, cursor in enumerate(self.cursors)}
         self.varies_by_user = any(entry.scopes for entry in self.entries)
 
 
@@ -44,20 +44,16 @@ async def page(ctx: RequestContext) -> Any:
     snapshots = server.snapshots
     if (snapshot := snapshots.get(ctx.method)) is None:
         snapshot = snapshots[ctx.method] = Snapshot(dict(entries_of(server)))
-
-    def shown_from(start: int) -> Iterator[Any]:
-        rest = map(snapshot.entries.__getitem__, range(start, len(snapshot.entries)))
-        return (entry for entry in rest if server.shows(entry, scopes))
-
-    cursor = ctx.read(types.PaginatedRequestParams).cursor
-    shown = shown_from(snapshot.positions.get(cursor, 0) if cursor else 0)
+    cursor, entries = ctx.read(types.PaginatedRequestParams).cursor, snapshot.entries
+    start = snapshot.positions.get(cursor, len(entries)) if cursor else 0
+    shown = (n for n in range(start, len(entries)) if server.shows(entries[n], scopes))
     # A cursor that names a hidden entry is refused like one that names nothing.
-    if cursor and snapshot.cursors.get(next(shown, None)) != cursor:
+    if cursor and next(shown, None) != start:
         raise InvalidParamsError("The cursor is not valid, or the list has changed")
-    entries = list(islice(shown, server.page_size))
+    positions = list(islice(shown, server.page_size))
     return result_type(
-        [entry.definition for entry in entries],
-        next_cursor=snapshot.cursors[entries[-1]] if next(shown, None) else None,
+        [entries[n].definition for n in positions],
+        next_cursor=None if next(shown, None) is None else snapshot.cursors[positions[-1]],
         ttl_ms=server.cache_ttl_ms,
         cache_scope="private" if snapshot.varies_by_user else server.cache_scope,
     )

@@ -21,33 +21,29 @@ def run(
         raise TypeError(f"{', '.join(http_options)} only applies to HTTP: pass `port` too")
     if trio.lowlevel.in_trio_run():
         raise RuntimeError("Inside Trio, await serve_stdio(server) or serve_http(server) instead")
-    trio.run(_serve_until_signalled, server, port, http_options, quiet)
+
+    async def serve() -> None:
+        stop = trio.Event()
+        async with open_nursery() as nursery:
+            end = nursery.cancel_scope.cancel if port is None else stop.set
+            if threading.current_thread() is threading.main_thread():
+                await nursery.start(_on_signal, end)
+            if port is None:
+                await serve_stdio(server)
+                return nursery.cancel_scope.cancel()
+            from .http import serve_http
+
+            start = partial(serve_http, server, port=port, stop=stop, **http_options)
+            url = await nursery.start(start)
+            if not quiet:
+                announce(server, url)
+
+    trio.run(serve)
 
 
 def announce(server: Server, url: str) -> None:
     warning = " (no sign-in)" if server.auth is None else ""
     print(f"Serving {server.info.name} at {url}{warning}", file=sys.stderr, flush=True)
-
-
-async def _serve_until_signalled(
-    server: Server, port: int | None, http_options: dict[str, Any], quiet: bool
-) -> None:
-    stop = trio.Event()
-    async with open_nursery() as nursery:
-        if threading.current_thread() is threading.main_thread():
-            await nursery.start(
-                _on_signal, nursery.cancel_scope.cancel if port is None else stop.set
-            )
-        if port is None:
-            await serve_stdio(server)
-            nursery.cancel_scope.cancel()
-        else:
-            from .http import serve_http
-
-            serve = partial(serve_http, server, port=port, stop=stop, **http_options)
-            url = await nursery.start(serve)
-            if not quiet:
-                announce(server, url)
 
 
 async def _on_signal(end: Callable[[], None], task_status: trio.TaskStatus[None]) -> None:

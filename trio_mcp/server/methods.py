@@ -1,7 +1,5 @@
 """Which function serves each method, and those that call what the user registered."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
@@ -18,7 +16,7 @@ from ..tools.output import as_json, failure, failure_from
 from ..tools.tool import Tool
 from . import calls, lists, subscriptions, tasks
 from .context import RequestContext
-from .prompts import Prompt
+from .offers import Prompt, Resource
 
 Method = Callable[[RequestContext], Awaitable[Any]]
 _OPEN_BRACE = ord("{")
@@ -87,27 +85,23 @@ def _prompt(ctx: RequestContext, name: str | None) -> Prompt:
 
 
 def get_prompt(ctx: RequestContext) -> Awaitable[Any]:
-    prompt = _prompt(ctx, ctx.name)
-    body = partial(prompt.get, prompt.signature.bind(_arguments(ctx)), ctx)
-    return calls.run(ctx, body, may_ask=prompt.function.takes_context, rerun=prompt.rerun)
+    return _run_offer(ctx, _prompt(ctx, ctx.name), _arguments(ctx))
 
 
 def read_resource(ctx: RequestContext) -> Awaitable[Any]:
     if (uri := ctx.name) is None:
         raise InvalidParamsError("Invalid params: `uri` is missing")
-    if (found := ctx.session.server.resources.find(uri)) is None or not ctx.may_use(found[0]):
+    if (found := ctx.find_resource(uri)) is None:
         raise ctx.revision.not_found(uri)
     resource, values = found
     if not resource.unsafe_paths and any(map(escapes_folder, values.values())):
         raise ctx.revision.not_found(uri, "Refused a path that climbs out of its folder")
-    arguments = resource.signature.bind(codec.encode(values))
+    return _run_offer(ctx, resource, msgspec.Raw(codec.encode(values)))
 
-    async def body() -> types.ReadResourceResult:
-        if (result := await resource.read(uri, arguments, ctx)) is None:
-            raise ctx.revision.not_found(uri)
-        return result
 
-    return calls.run(ctx, body, may_ask=resource.function.takes_context, rerun=resource.rerun)
+def _run_offer(ctx: RequestContext, offer: Prompt | Resource, raw: msgspec.Raw) -> Awaitable[Any]:
+    body = partial(offer.call, offer.signature.bind(raw), ctx)
+    return calls.run(ctx, body, may_ask=offer.function.takes_context, rerun=offer.rerun)
 
 
 def custom(
@@ -131,7 +125,7 @@ async def complete(function: Function, ctx: RequestContext) -> types.CompleteRes
     if isinstance(ref := params.ref, types.PromptReference):
         _prompt(ctx, ref.name)
     elif (template := server.resources.templates.get(ref.uri)) is None:
-        ctx.check_readable(ref.uri)
+        ctx.find_resource(ref.uri)  # which refuses a hidden one
     elif not ctx.may_use(template):
         raise ctx.revision.not_found(ref.uri)
     values = list(await function.call({function.parameters[0].name: params}, ctx) or ())

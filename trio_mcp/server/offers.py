@@ -1,11 +1,17 @@
-"""What prompts and resources have in common."""
+"""What a server offers besides tools: prompts and resources."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, TypedDict
+from pathlib import PurePath
+from typing import Any, Literal, TypedDict, Unpack
+
+import msgspec
 
 from .. import types
 from .._misuse import words
+from .._protocol.uri_template import TemplateIndex, UriTemplate
 from ..tools.function import Function, Signature
+from ..tools.output import BLOCKS, as_block, as_json, classes_of
+from .context import RequestContext
 
 
 class OfferOptions(TypedDict, total=False):
@@ -31,3 +37,126 @@ class Offer:
         self.scopes = words(options.pop("scopes", ()))
         defaults = {"name": self.function.name, "description": self.function.description}
         self.fields: dict[str, Any] = defaults | options
+
+
+class Prompt(Offer):
+    def __init__(self, function: Callable[..., Any], **options: Unpack[OfferOptions]) -> None:
+        super().__init__(function, dict(options))
+        required = self.signature.schema.get("required", ())
+        arguments = [
+            types.PromptArgument(name, None, field.get("description"), name in required)
+            for name, field in self.signature.schema["properties"].items()
+        ]
+        self.definition = types.Prompt(**{"arguments": arguments, **self.fields})
+
+    async def call(self, arguments: types.JSONObject, ctx: RequestContext) -> types.Result:
+        value = await self.function.call(arguments, ctx)
+        if isinstance(value, types.GetPromptResult):
+            return value
+        items = value if isinstance(value, list | tuple) else [value]
+        return types.GetPromptResult(list(map(_message, items)), self.definition.description)
+
+
+def _message(item: object) -> types.PromptMessage:
+    """Text and content blocks are the user's."""
+    if isinstance(item, types.PromptMessage):
+        return types.PromptMessage(item.role, as_block(item.content))
+    if not isinstance(as_block(item), BLOCKS):
+        raise TypeError(f"A prompt returns text, content or PromptMessage, not {type(item)}")
+    return types.PromptMessage("user", as_block(item))
+
+
+class ResourceOptions(OfferOptions, total=False):
+    mime_type: str
+    annotations: types.Annotations
+    #: Seconds for which a client may reuse what it read, and whether users may share that.
+    cache_ttl: float
+    cache_scope: Literal["public", "private"]
+    #: Let through values such as `../x` and `/etc`, for variables that are not file paths.
+    unsafe_paths: bool
+
+
+class Resource(Offer):
+    def __init__(
+        self, uri: str, function: Callable[..., Any], **options: Unpack[ResourceOptions]
+    ) -> None:
+        if ":" not in uri:
+            raise ValueError(f"{uri!r} is not a URI: it needs a scheme, as in notes://{uri}")
+        self.template = UriTemplate(uri)
+        self.unsafe_paths = options.pop("unsafe_paths", False)
+        self._ttl_ms = round(options.pop("cache_ttl", 0) * 1000)
+        self._cache_scope = options.pop("cache_scope", None)
+        super().__init__(function, dict(options))
+        if self.scopes and self._cache_scope == "public":
+            raise ValueError(f'{uri} has `scopes`, so its `cache_scope` cannot be "public"')
+        self._returns = classes_of(self.function.hints.get("return", Any))
+        variables = {*self.template.required, *self.template.optional}
+        needed = set(self.signature.schema.get("required", ())) - set(self.template.required)
+        if odd := needed | (variables - self.signature.schema["properties"].keys()):
+            raise TypeError(f"{uri} and {self.function.name} disagree on {', '.join(sorted(odd))}")
+        kind = types.ResourceTemplate if variables else types.Resource
+        self.definition = kind(uri, **self.fields)
+
+    async def call(self, arguments: types.JSONObject, ctx: RequestContext) -> types.Result:
+        uri = ctx.known_params.uri
+        try:
+            value = await self.function.call(arguments, ctx)
+        except FileNotFoundError:
+            value = None
+        if value is None:
+            raise ctx.revision.not_found(uri)
+        if isinstance(value, types.ReadResourceResult):
+            return value
+        several = isinstance(value, list) and value and isinstance(value[0], types.ResourceContents)
+        contents = [self._contents(uri, item) for item in (value if several else [value])]
+        return types.ReadResourceResult(
+            contents, ttl_ms=self._ttl_ms, cache_scope=self._cache_scope
+        )
+
+    def _contents(self, uri: str, value: Any) -> types.ResourceContents:
+        mime_type = self.definition.mime_type
+        if isinstance(value, types.ResourceContents):
+            return value
+        if isinstance(value, bytes | bytearray):
+            blob = msgspec.to_builtins(value)
+            return types.ResourceContents(uri, None, blob, mime_type or "application/octet-stream")
+        if isinstance(value, str):
+            return types.ResourceContents(uri, value, None, mime_type or "text/plain")
+        if isinstance(value, PurePath):
+            raise TypeError(f"{self.function.name} returns a path: return what the file holds")
+        data, _ = as_json(value, self._returns)
+        return types.ResourceContents(uri, data.decode(), None, mime_type or "application/json")
+
+
+class Resources:
+    """Finds a URI's resource without trying each template.
+
+    Of those that fit, the one with the longest literal start wins, and then the one added first.
+    """
+
+    def __init__(self) -> None:
+        self.fixed: dict[str, Resource] = {}
+        self.templates: dict[str, Resource] = {}
+        self._index: TemplateIndex[Resource] | None = None
+
+    def add(self, uri: str, resource: Resource) -> None:
+        if uri in self.fixed or uri in self.templates:
+            raise ValueError(f"There is already a resource {uri}")
+        is_fixed = isinstance(resource.definition, types.Resource)
+        (self.fixed if is_fixed else self.templates)[uri] = resource
+        if self._index and not is_fixed:
+            self._index.add(resource.template, resource)
+
+    def remove(self, uri: str) -> None:
+        if self.fixed.pop(uri, None) is None:
+            del self.templates[uri]
+            self._index = None
+
+    def find(self, uri: str) -> tuple[Resource, dict[str, str]] | None:
+        if resource := self.fixed.get(uri):
+            return resource, {}
+        if self._index is None:
+            self._index = TemplateIndex()
+            for resource in list(self.templates.values()):
+                self._index.add(resource.template, resource)
+        return self._index.find(uri)

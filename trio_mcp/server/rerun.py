@@ -3,7 +3,7 @@
 import os
 import time
 from base64 import urlsafe_b64decode, urlsafe_b64encode
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from hashlib import sha256
 from typing import Any
@@ -18,14 +18,15 @@ from .context import RequestContext
 
 _MIN_KEY_LENGTH = 32
 _MAX_SETBACKS = 3
+# By key: the digest of a question, unless it is yet to be asked, and its answer if it has one.
+_Asked = dict[str, tuple[str | None, types.JSONObject | None]]
 
 
 class _State(msgspec.Struct, array_like=True):
     request: str
     prefix: str
     expires: float
-    # By key: the digest of the question, and its answer if it has one yet.
-    asked: dict[str, tuple[str, types.JSONObject | None]]
+    asked: _Asked
     # Rounds in a row in which an answer was of no use, because its question had changed.
     setbacks: int
 
@@ -44,15 +45,16 @@ class Reruns:
 
     async def run(self, ctx: RequestContext, body: Body) -> Any:
         request, given = fingerprint(ctx), ctx.known_params.input_responses or {}
-        if (sealed := ctx.known_params.request_state) is None:
-            replay, setbacks = _Replay({key: (None, answer) for key, answer in given.items()}), 0
-        else:
+        known: _Asked = {key: (None, answer) for key, answer in given.items()}
+        setbacks = 0
+        if (sealed := ctx.known_params.request_state) is not None:
             last = self._open(sealed, request)
             known = {
                 k: (d, given.get(k) if old is None else old) for k, (d, old) in last.asked.items()
             }
-            replay, setbacks = _Replay(known), last.setbacks
-        ctx.asker = replay
+            setbacks = last.setbacks
+        replay = _Replay(known)
+        ctx.asker = replay.ask
         try:
             with replay.scope:
                 result = await body()
@@ -60,17 +62,14 @@ class Reruns:
             ctx.asker = None
         if not replay.missing:
             return result
-        if (setbacks := setbacks + 1 if replay.has_discarded else 0) >= _MAX_SETBACKS:
-            message = (
-                "A `rerun=True` function must ask the same each round, but its question changes"
-            )
-            raise RPCError(INTERNAL_ERROR, message)
+        setbacks = setbacks + 1 if replay.has_discarded else 0
+        if setbacks >= _MAX_SETBACKS:
+            text = "A `rerun=True` function must ask the same each round, but its question changes"
+            raise RPCError(INTERNAL_ERROR, text)
         # A key of its own makes the worker put its name on the state, so that the retry finds it.
         prefix = f"{ctx.session.runtime.worker.id}." if self._is_private else ""
-        state = codec.encode(
-            _State(request, prefix, time.time() + self._ttl, replay.asked, setbacks)
-        )
-        sealed = prefix + self._fernet.encrypt(state).decode()
+        state = _State(request, prefix, time.time() + self._ttl, replay.asked, setbacks)
+        sealed = prefix + self._fernet.encrypt(codec.encode(state)).decode()
         return types.InputRequiredResult(replay.missing, sealed)
 
     def _open(self, sealed: str, request: str) -> _State:
@@ -80,14 +79,12 @@ class Reruns:
             token = sealed.rpartition(".")[2].encode()
             state = codec.parse(self._fernet.decrypt(token), _State)
             # Base64 decoding skips stray characters, which would let an altered state pass.
-            is_intact = (
-                sealed == state.prefix + urlsafe_b64encode(urlsafe_b64decode(token)).decode()
-            )
+            intact = state.prefix + urlsafe_b64encode(urlsafe_b64decode(token)).decode()
         except (InvalidToken, ValueError):
             raise InvalidParamsError(
                 "The requestState was altered, or sealed by a server with other `state_keys`"
             ) from None
-        if not is_intact or state.request != request or state.expires < time.time():
+        if sealed != intact or state.request != request or state.expires < time.time():
             raise InvalidParamsError("The requestState has expired, or is not this request's")
         return state
 
@@ -99,10 +96,10 @@ class Reruns:
 
 
 class _Replay:
-    def __init__(self, known: Mapping[str, tuple[str | None, types.JSONObject | None]]) -> None:
+    def __init__(self, known: _Asked) -> None:
         self._known = known
         self.scope = trio.CancelScope()
-        self.asked: dict[str, tuple[str, types.JSONObject | None]] = {}
+        self.asked: _Asked = {}
         self.has_discarded = False
         self.missing: types.InputRequests = {}
 

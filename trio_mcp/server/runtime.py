@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 import trio
 
@@ -13,11 +14,10 @@ from .._concurrency import open_nursery
 from .._listeners import Listeners
 from .._protocol.changes import Change
 from ..tools.threads import Threads
-from .calls import Calls
-from .tasks import Tasks
 from .workers import Worker
 
 if TYPE_CHECKING:
+    from .calls import Call
     from .server import Server
 
 # Seconds for calls to unwind and for the lifespan to clean up, even under cancellation.
@@ -31,14 +31,15 @@ class Runtime:
     def __init__(self, server: Server, home: trio.Nursery) -> None:
         self.server = server
         self.limits = server.limits
-        self.calls = Calls(self)
-        self.tasks = Tasks(self)
+        #: Calls that wait for a retry, by their state, and those that are tasks, by their id.
+        self.suspended: dict[str, Call] = {}
+        self.tasks: dict[str, Call] = {}
         self.listeners = Listeners()
         self.threads = Threads()
         origin = f"{server.runtimes.id}.{os.getpid()}"
         self.worker = Worker(server.store, f"trio-mcp:{server.info.name}", origin, self.listeners)
         self.requests = self.in_flight = 0
-        self.guests: set[trio.CancelScope] = set()
+        self.guests: WeakSet[trio.CancelScope] = WeakSet()
         self.home = home
         self.token = trio.lowlevel.current_trio_token()
         self._scope = trio.CancelScope()
@@ -54,9 +55,9 @@ class Runtime:
 
     async def _run(self, task_status: trio.TaskStatus[None]) -> None:
         # In a task of its own, so that the lifespan never sees the exceptions of a user's block.
-        lifespan: Callable[[Server], Any] = self.server.lifespan or (lambda _: nullcontext())
+        lifespan = self.server.lifespan
         with self._scope:
-            async with lifespan(self.server) as self.state:
+            async with lifespan(self.server) if lifespan else nullcontext() as self.state:
                 async with open_nursery() as self.nursery:
                     await self.worker.start(self.nursery)
                     self._scope.shield = True
@@ -114,13 +115,10 @@ async def running(server: Server, *, is_shared: bool) -> AsyncIterator[Runtime]:
     runtimes = server.runtimes
     if runtime := runtimes.find():
         await trio.lowlevel.checkpoint()
-        guests = runtime.guests if is_shared else set()
         with trio.CancelScope() as scope:
-            guests.add(scope)
-            try:
-                yield runtime
-            finally:
-                guests.remove(scope)
+            if is_shared:
+                runtime.guests.add(scope)
+            yield runtime
         return
     async with open_nursery() as home:
         runtime = Runtime(server, home)

@@ -23,10 +23,8 @@ from . import methods
 from .limits import Limits
 from .lists import Snapshot
 from .middleware import Middleware, chain
-from .offers import Offer, OfferOptions
-from .prompts import Prompt
+from .offers import Offer, OfferOptions, Prompt, Resource, ResourceOptions, Resources
 from .rerun import Reruns
-from .resources import Resource, ResourceOptions, Resources
 from .runtime import Runtimes, running
 from .store import MemoryStore, Store
 
@@ -187,16 +185,14 @@ class Server:
 
     @property
     def capabilities(self) -> types.ServerCapabilities:
-        has = self.methods.__contains__
-        notifies = not self.stateless
+        served, notifies = self.methods, not self.stateless
         changing = types.ListCapability(list_changed=notifies)
+        resources = types.ResourcesCapability(notifies, notifies)
         return types.ServerCapabilities(
-            tools=changing if has("tools/call") else None,
-            prompts=changing if has("prompts/get") else None,
-            resources=types.ResourcesCapability(notifies, notifies)
-            if has("resources/read")
-            else None,
-            completions={} if has("completion/complete") else None,
+            tools=changing if "tools/call" in served else None,
+            prompts=changing if "prompts/get" in served else None,
+            resources=resources if "resources/read" in served else None,
+            completions={} if "completion/complete" in served else None,
             logging={},
         )
 
@@ -224,7 +220,7 @@ class Server:
         return ServerStatistics(
             requests=sum(runtime.requests for runtime in runtimes),
             requests_in_flight=sum(runtime.in_flight for runtime in runtimes),
-            suspended_calls=sum(len(runtime.calls) for runtime in runtimes),
+            suspended_calls=sum(len(runtime.suspended) for runtime in runtimes),
             tasks=sum(len(runtime.tasks) for runtime in runtimes),
             listeners=sum(len(runtime.listeners) for runtime in runtimes),
             store_connected=bool(runtimes) and all(r.worker.is_connected for r in runtimes),

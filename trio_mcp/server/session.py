@@ -3,11 +3,9 @@
 A modern request stands alone, so a session holds little but what a legacy handshake settled.
 """
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .. import codec, types
 from .._listeners import Listener
@@ -15,12 +13,10 @@ from .._protocol import changes, revisions
 from .._protocol.failures import parse_params
 from .._protocol.revisions import LEGACY, REVISIONS, Revision
 from .._stream.exchange import Exchange
+from ..auth.user import User
 from ..errors import DecodeError, InvalidParamsError
 from .context import CommonParams, KnownMeta, RequestContext, read_known_params
 from .runtime import Runtime
-
-if TYPE_CHECKING:
-    from ..auth.user import User
 
 _NO_META = KnownMeta()
 _MODERN = {version: revision for version, revision in REVISIONS.items() if revision.modern}
@@ -73,9 +69,10 @@ class Session:
         """Take a notification other than the cancellation of a request in flight."""
         if notification.method == "notifications/cancelled":
             meta = codec.parse(notification.params, types.NotificationParams).meta or {}
-            if isinstance(state := meta.get(revisions.CANCEL_SUSPENDED), str):
-                user = user or self.user
-                self.runtime.calls.cancel(state, user.key if user else None)
+            state, user = meta.get(revisions.CANCEL_SUSPENDED), user or self.user
+            call = self.runtime.suspended.get(state) if isinstance(state, str) else None
+            if call and call.ctx.owner == (user and user.key):
+                call.scope.cancel()
         self.server.notified(notification)
 
     def stray(self, line: bytes, problem: DecodeError | types.Error) -> bool:

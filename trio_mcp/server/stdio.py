@@ -4,22 +4,19 @@ import os
 import stat
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING
+from contextlib import ExitStack, contextmanager, redirect_stdout
 
 import trio
 
 from .._concurrency import open_nursery
 from .._stream.peer import Peer
-from .._stream.pipes import BlockingFile, PipeWire
-from .._stream.wires import StreamWire, Wire, wire_for
+from .._stream.pipes import PipeWire, threaded_wire
+from .._stream.wires import Wire, wire_for
+from ..auth.user import User
 from ..errors import TransportError
 from .runtime import Runtime, running
 from .server import Server
 from .session import Session
-
-if TYPE_CHECKING:
-    from ..auth.user import User
 
 
 async def serve_stdio(server: Server, *, portable: bool = False) -> None:
@@ -34,7 +31,7 @@ async def serve_stdio(server: Server, *, portable: bool = False) -> None:
 
 
 async def serve_stream(
-    server: Server, stream: trio.abc.Stream | trio.abc.Channel[bytes], *, user: "User | None" = None
+    server: Server, stream: trio.abc.Stream | trio.abc.Channel[bytes], *, user: User | None = None
 ) -> None:
     """Serve one client over a byte stream, or a channel of whole messages, and then close it.
 
@@ -44,7 +41,7 @@ async def serve_stream(
         await serve_wire(runtime, wire_for(stream, server.limits.max_message_size), user)
 
 
-async def serve_wire(runtime: Runtime, wire: Wire, user: "User | None" = None) -> None:
+async def serve_wire(runtime: Runtime, wire: Wire, user: User | None = None) -> None:
     limits = runtime.limits
     session = Session(runtime, user)
     peer = Peer(wire, session, max_size=limits.max_message_size, max_calls=limits.max_calls)
@@ -73,10 +70,9 @@ def _claim_stdio(limit: int, portable: bool) -> Iterator[Wire]:
         os.dup2(nothing.fileno(), 0)
     os.dup2(2, 1)
     sys.stdout.flush()
-    printed_to, sys.stdout = sys.stdout, sys.stderr
     with ExitStack() as stack:
         # These descriptors stay open: a thread may be blocked on one, and closing would wait.
-        wire: Wire = StreamWire(BlockingFile(source), BlockingFile(sink), limit)
+        wire = threaded_wire(source, sink, limit)
         # A terminal is shared with the shell, so it must stay blocking. A file cannot be polled.
         if sys.platform != "win32" and not portable and _is_pipe(source) and _is_pipe(sink):
             for fd in (source, sink):
@@ -85,9 +81,9 @@ def _claim_stdio(limit: int, portable: bool) -> Iterator[Wire]:
                 os.set_blocking(fd, False)
             wire = PipeWire(source, sink, limit)
         try:
-            yield wire
+            with redirect_stdout(sys.stderr):
+                yield wire
         finally:
-            sys.stdout = printed_to
             sys.stdout.flush()
             os.dup2(source, 0)
             os.dup2(sink, 1)

@@ -29,7 +29,7 @@ async def subscribe(ctx: RequestContext) -> types.EmptyResult:
     if ctx.method == "resources/unsubscribe":
         listener.drop([change])
     elif change not in listener.wanted:
-        ctx.check_readable(uri)
+        ctx.find_resource(uri)  # which refuses a hidden one
         check_count(ctx, len(listener.wanted) - len(changes.OF_LISTS) + 1)
         listener.want([change])
     return types.EmptyResult()
@@ -48,7 +48,7 @@ def grant(ctx: RequestContext) -> set[Change]:
         capabilities.require(ctx.client_capabilities, ["tasks"])
     check_count(ctx, len(wanted.resource_subscriptions or ()))
     for uri in wanted.resource_subscriptions or ():
-        ctx.check_readable(uri)
+        ctx.find_resource(uri)  # which refuses a hidden one
     declared = ctx.session.server.capabilities
     return {change for change in changes.from_filter(wanted) if changes.offered(change, declared)}
 
