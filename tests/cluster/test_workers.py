@@ -276,3 +276,16 @@ async def test_the_log_names_a_redis_that_is_down_but_not_its_password(caplog):
     async with Server("lonely", store=RedisStore(f"redis://:hush@127.0.0.1:{port}")).running():
         assert f"127.0.0.1:{port}" in caplog.text
     assert "hush" not in caplog.text
+
+
+def test_workers_need_a_port():
+    with pytest.raises(ValueError, match="give a `port`"):
+        Server("alone").run(workers=2, stateless=True)
+
+
+async def test_workers_that_never_start_are_given_up():
+    program = "import trio_mcp; trio_mcp.Server('a', lifespan=int, stateless=True)"
+    command = [sys.executable, "-c", program + ".run(port=0, workers=2)"]
+    ended = await trio.run_process(command, capture_stderr=True, check=False)
+    assert (ended.returncode, b"TypeError" in ended.stderr) == (1, True)
+    assert ended.stderr.endswith(b"The workers keep failing as they start\n")

@@ -190,3 +190,31 @@ async def test_a_stateless_server_needs_no_session(start, tools):
     assert await cut_after_first_message(client) == ""
     with trio.fail_after(30):
         await tools.cancelled.wait()
+
+
+async def test_what_a_session_cannot_take(start):
+    session = await (await start()).session("2025-03-26")
+    assert (await session.using(accept="application/json").send("GET")).status_code == 406
+    malformed = await session.post("tools/call", {"name": 7})
+    assert (malformed.status_code, malformed.json()["error"]["code"]) == (200, -32602)
+    handshake = {"jsonrpc": "2.0", "id": 1, "method": "initialize"}
+    assert "part of a batch" in (await session.send("POST", [handshake])).text
+    unreadable = {"jsonrpc": "2.0", "id": 1, "error": 7}
+    assert (await session.send("POST", [unreadable])).status_code == 202
+
+
+async def test_a_quiet_call_is_primed_and_kept_alive_and_can_be_resumed(start, runner, tools):
+    session = await (await start(runner=runner, ping_interval=0.01)).session()
+    events = await session.stream(*call("wait"))
+    events.parser.feed(await anext(events.chunks))
+    assert (await anext(events.chunks)).startswith(b":\n\n")
+    await events.close()
+    resumed = await session.get(events.parser.last_event_id)
+    tools.release.set()
+    assert list(map(text_of, await resumed.rest())) == ["done"]
+
+
+async def test_a_client_that_takes_only_events_gets_its_answers_so(start):
+    session = await (await start()).using(accept="text/event-stream").session()
+    events = await session.stream(*call("echo", text="a"))
+    assert list(map(text_of, await events.rest())) == ["a"]

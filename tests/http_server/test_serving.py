@@ -139,3 +139,43 @@ async def test_behind_nginx_events_and_keep_alives_come_at_once(start, tools, tm
             await tools.cancelled.wait()
         finally:
             nginx.kill()
+
+
+@pytest.mark.parametrize(
+    ("fails_at", "expected"),
+    [
+        (None, ["startup.complete", "shutdown.complete"]),
+        ("startup", ["startup.failed"]),
+        ("shutdown", ["startup.complete", "shutdown.failed"]),
+    ],
+)
+async def test_the_asgi_lifespan_reports_how_each_phase_went(tools, fails_at, expected):
+    @asynccontextmanager
+    async def lifespan(server):
+        assert fails_at != "startup"
+        yield
+        assert fails_at != "shutdown"
+
+    send, sent = trio.open_memory_channel(2)
+    app = trio_mcp.asgi_app(tools.server(lifespan=lifespan))
+    with send:
+        await app({"type": "lifespan"}, trio.lowlevel.checkpoint, send.send)
+    assert [message["type"].removeprefix("lifespan.") async for message in sent] == expected
+
+
+async def test_a_slow_call_leaves_no_task_behind(site):
+    def count(task):
+        children = [child for nursery in task.child_nurseries for child in nursery.child_tasks]
+        return task.name.startswith("trio_mcp.server.http") + sum(map(count, children))
+
+    @site.server.tool
+    async def nap() -> None:
+        await trio.sleep(0.03)
+
+    clients = site, await site.session()
+    await trio.testing.wait_all_tasks_blocked(0.02)
+    before = count(trio.lowlevel.current_root_task())
+    for client in clients:
+        await client.post(*call("nap"))
+    await trio.testing.wait_all_tasks_blocked(0.02)
+    assert count(trio.lowlevel.current_root_task()) == before
