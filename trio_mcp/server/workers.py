@@ -37,8 +37,6 @@ class _Frame(msgspec.Struct, array_like=True):
     version: int
     kind: Literal["change", "open", "data", "read", "close", "beat"]
     sender: str
-    #: Rises whenever the sender may have lost a frame, and so has given up its tunnels.
-    epoch: int
     tunnel: bytes
     data: bytes
 
@@ -51,7 +49,6 @@ class Tunnel:
 
     def __init__(self, worker: Worker, other: str, id: bytes) -> None:
         self._worker, self.other, self.id = worker, other, id
-        self.epoch: int | None = None
         self.heard = trio.current_time()
         self._inbox: deque[bytes] = deque()
         self._changed = trio.lowlevel.ParkingLot()
@@ -88,7 +85,7 @@ class Tunnel:
         self._changed.unpark_all()
 
     def take(self, frame: _Frame) -> None:
-        self.epoch = frame.epoch
+        self.heard = trio.current_time()
         if frame.kind == "close":
             self.fail("The other worker closed the tunnel")
         elif frame.kind == "read":
@@ -106,14 +103,12 @@ class Worker:
     def __init__(self, store: Store, namespace: str, origin: str, listeners: Listeners) -> None:
         self.id = os.urandom(8).hex()
         self.tunnels: dict[bytes, Tunnel] = {}
-        #: Serves a tunnel that another worker opened, given its first message.
+        #: Serves a tunnel that another worker opened, given its first message, and closes it.
         self.on_tunnel: Callable[[Tunnel, bytes], Awaitable[None]] | None = None
         self.is_connected = False
         self.namespace = namespace
         self._store, self._origin, self._listeners = store, origin, listeners
         self._changes = Listener()
-        self._last_heard: dict[str, tuple[int, float]] = {}
-        self._epoch = 0
         self._settled_at = 0.0
         self._is_beating = False
 
@@ -133,7 +128,7 @@ class Worker:
         """`None` if that worker is gone, in which case it has not seen `first`."""
         if not self.is_connected:
             raise TransportError("The store that the workers share is down", may_have_run=False)
-        tunnel = self._add(Tunnel(self, other, os.urandom(12)))
+        tunnel = self._add(Tunnel(self, other, os.urandom(12).hex().encode()))
         try:
             while not await self.send(other, "open", tunnel.id, first):
                 if trio.current_time() >= self._settled_at:
@@ -146,7 +141,7 @@ class Worker:
         return tunnel
 
     async def send(self, other: str, kind: str, tunnel: bytes = b"", data: bytes = b"") -> bool:
-        frame = msgspec.msgpack.encode((_FORMAT, kind, self.id, self._epoch, tunnel, data))
+        frame = msgspec.msgpack.encode((_FORMAT, kind, self.id, tunnel, data))
         try:
             return await self._store.publish(f"{self.namespace}:workers:{other}", frame)
         except TransportError as error:
@@ -193,10 +188,9 @@ class Worker:
 
     async def _announce_changes(self) -> None:
         async for change in self._changes:
+            data = msgspec.msgpack.encode((self._origin, change))
             try:
-                await self.send(
-                    "all", "change", data=msgspec.msgpack.encode((self._origin, change))
-                )
+                await self.send("all", "change", data=data)
             except TransportError:
                 self._changes.put(change)
                 await trio.sleep(_SETTLING_TIME)
@@ -212,26 +206,16 @@ class Worker:
                 return None if origin == self._origin else self._listeners.publish(change)
         except msgspec.DecodeError:
             return
-        if frame.kind == "open" and self.on_tunnel is not None:
+        if frame.kind == "beat":
+            for id in self.tunnels.keys() & frame.data.split():
+                self.tunnels[id].heard = trio.current_time()
+        elif frame.kind == "open" and self.on_tunnel is not None:
             opened = self._add(Tunnel(self, frame.sender, frame.tunnel))
-            opened.epoch = frame.epoch
-            self._nursery.start_soon(self._serve, self.on_tunnel, opened, frame.data)
+            self._nursery.start_soon(self.on_tunnel, opened, frame.data)
         elif tunnel := self.tunnels.get(frame.tunnel):
             tunnel.take(frame)
         elif frame.kind in ("open", "data"):
             self.send_soon(frame.sender, "close", frame.tunnel)
-        if self.tunnels:
-            self._last_heard[frame.sender] = (frame.epoch, trio.current_time())
-
-    async def _serve(
-        self, handler: Callable[[Tunnel, bytes], Awaitable[None]], tunnel: Tunnel, first: bytes
-    ) -> None:
-        try:
-            await handler(tunnel, first)
-        except Exception:
-            logger.exception("A request from another worker failed")
-        finally:
-            tunnel.close()
 
     def _add(self, tunnel: Tunnel) -> Tunnel:
         self.tunnels[tunnel.id] = tunnel
@@ -241,26 +225,20 @@ class Worker:
         return tunnel
 
     async def _beat(self) -> None:
-        """Show the other ends of our tunnels that we live, and notice if they do not."""
+        """Name our tunnels to their other ends, and fail those that are no longer named to us."""
         while self.tunnels:
             await trio.sleep(_BEAT)
-            gone = set()
-            with suppress(TransportError):
-                for other in {tunnel.other for tunnel in self.tunnels.values()}:
-                    if (
-                        not await self.send(other, "beat")
-                        and trio.current_time() > self._settled_at
-                    ):
-                        gone.add(other)
-            for tunnel in list(self.tunnels.values()):
-                epoch, heard = self._last_heard.get(tunnel.other, (tunnel.epoch, 0.0))
-                is_silent = trio.current_time() - max(heard, tunnel.heard) > _SILENCE
-                if is_silent or tunnel.other in gone or tunnel.epoch not in (None, epoch):
-                    tunnel.fail("The worker that held the call is gone")
-        self._last_heard.clear()
+            for other in {tunnel.other for tunnel in self.tunnels.values()}:
+                tunnels = [tunnel for tunnel in self.tunnels.values() if tunnel.other == other]
+                with suppress(TransportError):
+                    is_there = await self.send(other, "beat", data=b" ".join(t.id for t in tunnels))
+                    is_gone = not is_there and trio.current_time() > self._settled_at
+                    for tunnel in tunnels:
+                        if is_gone or trio.current_time() - tunnel.heard > _SILENCE:
+                            tunnel.fail("The worker that held the call is gone")
         self._is_beating = False
 
     def _give_up_tunnels(self, error: TransportError) -> None:
-        self._epoch += 1
+        """A frame may have been lost."""
         for tunnel in list(self.tunnels.values()):
             tunnel.fail(str(error))

@@ -5,7 +5,7 @@ sends that domain in both headers. So names are refused unless the server was to
 """
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import lru_cache
 from urllib.parse import urlsplit
 
@@ -57,8 +57,9 @@ def cors_headers(origin: str) -> Headers:
     ]
 
 
-def preflight_headers(requested: str) -> Headers:
+def preflight_headers(fields: Mapping[str, str]) -> Headers:
     # Tools choose the names of their `Mcp-Param-*` headers, so no fixed list would do.
+    requested = fields.get("access-control-request-headers", "")
     return [
         (b"access-control-allow-methods", b"GET, POST, DELETE"),
         (b"access-control-allow-headers", requested.encode("latin-1")),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 from urllib.parse import quote, urlsplit
 
@@ -13,12 +14,12 @@ from ...auth.guard import METADATA_PATH, Guard, URLs
 from ...errors import AuthError
 from ..runtime import Runtime
 from ..server import Server
+from . import relay
 from .access import Access, cors_headers, preflight_headers
 from .endpoint import ALLOW, Endpoint
-from .relay import Relay
 from .settings import Settings
 from .streams import logger
-from .web import EVENTS, JSON, HTTPRequest, Refusal, Reply, read_accept, read_fields
+from .web import EVENTS, JSON, HTTPRequest, Refusal, read_fields
 
 # Bodies that arrive in pieces may together hold this many times the limit for one.
 _UPLOADS = 16
@@ -57,7 +58,7 @@ class HTTPApp:
         names = [t.name for t in server.tools if t.scopes] + [k for k in offers if offers[k].scopes]
         if self._guard is None and names:
             logger.warning("Without `auth`, nobody has the scopes for %s", ", ".join(names[:10]))
-        self._relay = Relay(self._endpoint)
+        runtime.worker.on_tunnel = partial(relay.serve_tunnel, self._endpoint)
         return self._endpoint
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -65,13 +66,14 @@ class HTTPApp:
             return await self._lifespan(receive, send)
         if scope["type"] != "http":
             return await send({"type": "websocket.close"})
-        reply = Reply(receive, send, scope.get(CANCEL_SCOPE))
+        request = HTTPRequest(scope["method"], read_fields(scope["headers"]), receive, send)
+        request.scope = scope.get(CANCEL_SCOPE)
         try:
             try:
-                await self._route(scope, receive, reply)
-            except Refusal as refusal:
-                await reply.refuse(refusal)
-        except ConnectionError:
+                await self._route(scope, request)
+            except (Refusal, AuthError) as refusal:
+                await request.refuse(refusal)
+        except OSError:
             pass  # the client has gone
 
     async def _lifespan(self, receive: Receive, send: Send) -> None:
@@ -89,51 +91,45 @@ class HTTPApp:
             return await send({"type": f"lifespan.{phase}.failed", "message": repr(error)})
         await send({"type": "lifespan.shutdown.complete"})
 
-    async def _route(self, scope: Scope, receive: Receive, reply: Reply) -> None:
+    async def _route(self, scope: Scope, request: HTTPRequest) -> None:
         root = scope.get("root_path", "").rstrip("/")
-        path, method = scope["path"].removeprefix(root).rstrip("/"), scope["method"]
+        path, method = scope["path"].removeprefix(root).rstrip("/"), request.method
         # Mounted at /mcp, the endpoint is not only /mcp/mcp.
         is_endpoint = path == self._path or (not path and root.endswith(self._path))
         if not is_endpoint and path == self.settings.health_path and method in ("GET", "HEAD"):
             # Without its store a worker still serves, so that is no reason to take it out.
             health = {"status": "ok", "store": self._running().runtime.worker.is_connected}
-            return await reply.whole(200, codec.encode(health))  # whatever host a probe names
-        fields = read_fields(scope["headers"])
-        request = HTTPRequest(method, fields, read_accept(fields.get("accept")))
-        origin = fields.get("origin")
+            return await request.respond(200, codec.encode(health))  # whatever host a probe names
+        fields = request.headers
+        host, origin = fields.get("host", ""), fields.get("origin")
         is_metadata = not is_endpoint and path.startswith(METADATA_PATH)
         address = (scope.get("server") or (None,))[0]
-        if reason := self._access.refusal(
-            fields.get("host", ""), None if is_metadata else origin, address
-        ):
+        if reason := self._access.refusal(host, None if is_metadata else origin, address):
             raise Refusal(403, reason)
         if is_metadata or (origin and self._access.shares_with(origin)):
-            reply.headers += cors_headers(origin if origin and not is_metadata else "*")
+            request.response_headers += cors_headers(origin if origin and not is_metadata else "*")
             if method == "OPTIONS":
-                reply.headers += preflight_headers(fields.get("access-control-request-headers", ""))
-                return await reply.whole(204)
+                request.response_headers += preflight_headers(fields)
+                return await request.respond(204)
         if self._guard is not None:
-            request.urls = self._urls(scope, fields["host"], root, path if is_endpoint else None)
+            request.urls = self._urls(scope, host, root, path if is_endpoint else None)
             if is_metadata and (document := self._guard.metadata(resource := request.urls[0])):
                 described = ("", self._path, urlsplit(resource).path.rstrip("/"))
                 if path.removeprefix(METADATA_PATH) in described:
-                    return await reply.whole(200, document)
+                    return await request.respond(200, document)
         if not is_endpoint:
             raise Refusal(404, f"Nothing is here. The MCP endpoint is {root + self._path or '/'}.")
         if method not in ("POST", "GET", "DELETE"):
             raise Refusal(405, "This MCP endpoint takes POST, GET and DELETE.", None, ALLOW)
         endpoint = self._running()
         if self._guard is not None:
-            try:
-                credential = fields.get("authorization")
-                request.user = await self._guard.authenticate(credential, request.urls)
-            except AuthError as error:
-                raise Refusal.challenge(error) from None
+            request.user = await self._guard.authenticate(fields.get("authorization"), request.urls)
         if method == "POST":
-            request.body = await self._read_body(request, receive)
-        if holder := self._relay.holder(request):
-            return await self._relay.forward(holder, request, reply)
-        await endpoint.handle(request, reply)
+            request.body = await self._read_body(request)
+        id = relay.state_id(request)
+        if id and (holder := endpoint.runtime.worker.holder_of(id)):
+            return await relay.forward(endpoint, holder, request)
+        await endpoint.handle(request)
 
     def _running(self) -> Endpoint:
         runtimes = self._server.runtimes
@@ -154,7 +150,7 @@ class HTTPApp:
         # A mounted app sees only paths below its mount point.
         return resource, resource.rstrip("/").removesuffix(path) + METADATA_PATH
 
-    async def _read_body(self, request: HTTPRequest, receive: Receive) -> bytes:
+    async def _read_body(self, request: HTTPRequest) -> bytes:
         # Insisting on this type also makes a browser ask before it posts from another origin.
         media_type = request.headers.get("content-type", "")
         if media_type != JSON and media_type.partition(";")[0].strip().lower() != JSON:
@@ -163,7 +159,7 @@ class HTTPApp:
             raise Refusal(406, f"Accept must allow {JSON} or {EVENTS}.")
         limit, size, parts = self.settings.max_body_size, 0, []
         try:
-            while (message := await receive())["type"] == "http.request":
+            while (message := await request.receive())["type"] == "http.request":
                 parts.append(part := message.get("body", b""))
                 size += len(part)
                 self._uploading += len(part)

@@ -1,12 +1,9 @@
 """The MCP endpoint: reads a request's message and headers, and passes it to its era."""
 
-from __future__ import annotations
-
 from codecs import BOM_UTF8
 from collections.abc import Awaitable
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING
 
 import trio
 
@@ -14,17 +11,15 @@ from ... import codec
 from ..._protocol import batches, headers, revisions
 from ..._protocol.failures import parse_params
 from ..._protocol.revisions import REVISIONS
-from ...errors import AuthError, DecodeError, RPCError
+from ...auth.guard import Guard
+from ...errors import DecodeError, RPCError
 from ..context import CommonParams, read_known_params
 from ..runtime import Runtime
 from .legacy import BatchItem, Sessions
 from .modern import ModernExchange, SharedSession
 from .settings import Settings
-from .streams import Pacer
-from .web import EVENTS, HTTPRequest, Refusal, Reply
-
-if TYPE_CHECKING:
-    from ...auth.guard import Guard
+from .watcher import Watcher
+from .web import EVENTS, HTTPRequest, Refusal
 
 _LEGACY_VERSIONS = {version for version, revision in REVISIONS.items() if not revision.modern}
 ALLOW = [(b"allow", b"GET, POST, DELETE")]
@@ -36,8 +31,8 @@ class Endpoint:
     ) -> None:
         self.runtime = runtime
         self._server, self._guard = runtime.server, guard
-        self._pacer = Pacer(nursery, settings.ping_interval)
-        self._sessions = Sessions(runtime, settings, self._pacer)
+        self._watcher = Watcher(nursery, settings.ping_interval)
+        self._sessions = Sessions(runtime, settings, self._watcher)
         self._modern = SharedSession(runtime)
 
     def drain(self) -> None:
@@ -46,28 +41,28 @@ class Endpoint:
         for session in self._sessions.open.values():
             session.standalone.finish()
 
-    def handle(self, request: HTTPRequest, reply: Reply) -> Awaitable[None]:
-        """Answer a POST, GET or DELETE, or raise `Refusal` before anything is written."""
+    def handle(self, request: HTTPRequest) -> Awaitable[None]:
+        """Answer a POST, GET or DELETE, or raise `Refusal` or `AuthError` before writing."""
         if request.method != "POST":
-            return self._get_or_delete(request, reply)
+            return self._get_or_delete(request)
         try:
             message = codec.decode(request.body.removeprefix(BOM_UTF8))
         except DecodeError as error:
-            return self._post_batch(error, request, reply)
+            return self._post_batch(error, request)
         version = request.headers.get(headers.VERSION)
         is_modern = version is not None and version not in _LEGACY_VERSIONS
         if isinstance(message, codec.Request):
-            return self._post_request(message, is_modern, request, reply)
+            return self._post_request(message, is_modern, request)
         if not is_modern:
-            return self._sessions.find(request).post([message], request, reply)
+            return self._sessions.find(request).post([message], request)
         _check_supported(request)
         if not isinstance(message, codec.Notification):
             raise Refusal(400, f"A client of revision {version} sends no responses.")
         with suppress(DecodeError):
             self._modern.notified(message, request.user)
-        return reply.whole(202)
+        return request.respond(202)
 
-    async def _get_or_delete(self, request: HTTPRequest, reply: Reply) -> None:
+    async def _get_or_delete(self, request: HTTPRequest) -> None:
         version = request.headers.get(headers.VERSION)
         has_session = headers.SESSION in request.headers and version not in REVISIONS
         if self._server.stateless or not (has_session or version in _LEGACY_VERSIONS):
@@ -76,27 +71,25 @@ class Endpoint:
         session = self._sessions.find(request)
         if request.method == "DELETE":
             session.close()
-            await reply.whole(200)
+            await request.respond(200)
         elif EVENTS in request.accepts:
-            await session.get(request, reply)
+            await session.get(request)
         else:
             raise Refusal(406, f"Accept must allow {EVENTS}.")
 
     def _post_request(
-        self, message: codec.Request, is_modern: bool, request: HTTPRequest, reply: Reply
+        self, message: codec.Request, is_modern: bool, request: HTTPRequest
     ) -> Awaitable[None]:
         params = self._admit(message, request, is_modern)
         if message.method == "initialize" and not (params and params.meta and params.meta.version):
-            return self._sessions.initialize(message, request, reply)
+            return self._sessions.initialize(message, request)
         _check_supported(request, message)
         if not is_modern:
-            return self._sessions.find(request).post_request(message, params, request, reply)
-        exchange = ModernExchange(message, request, reply, self._pacer)
+            return self._sessions.find(request).post_request(message, params, request)
+        exchange = ModernExchange(message, request, self._watcher)
         return exchange.serve(partial(self._modern.handle, params=params))
 
-    def _post_batch(
-        self, error: DecodeError, request: HTTPRequest, reply: Reply
-    ) -> Awaitable[None]:
+    def _post_batch(self, error: DecodeError, request: HTTPRequest) -> Awaitable[None]:
         """A body that is no single message is refused, unless it is a batch and may be one."""
         refusal = Refusal(400, RPCError(error.code, str(error)), error.id)
         try:
@@ -108,7 +101,7 @@ class Endpoint:
         lines = batches.split(request.body, session.revision)
         if not 0 < len(lines) <= self.runtime.limits.max_calls:
             raise refusal
-        return session.post([self._item(line, request) for line in lines], request, reply)
+        return session.post([self._item(line, request) for line in lines], request)
 
     def _item(self, line: bytes, request: HTTPRequest) -> BatchItem:
         try:
@@ -139,8 +132,6 @@ class Endpoint:
                 self._guard.authorize(request.user, scopes, request.urls)
             if params.meta and params.meta.version is not None:
                 self._check_headers(message, params, params.meta.version, request)
-        except AuthError as error:
-            raise Refusal.challenge(error) from None
         except RPCError as error:
             raise Refusal(400, error, message.id) from None
         return params

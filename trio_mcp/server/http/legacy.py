@@ -12,19 +12,20 @@ from typing import Any
 import trio
 
 from ... import codec, types
-from ..._concurrency import open_nursery
 from ..._protocol import batches, headers
 from ..._protocol.failures import busy_response, unreadable_response
-from ..._protocol.revisions import REVISIONS, UNSTATED, Revision
+from ..._protocol.revisions import REVISIONS, UNSTATED
 from ..._stream.exchange import Exchange
 from ..._stream.pending import Answer, Outgoing, Pending
 from ...errors import OVERLOADED, DecodeError, ProtocolError, RPCError, TransportError
 from ..context import CommonParams
 from ..runtime import Runtime
 from ..session import Session
+from .replay import ReplayBudget, ResumableStream
 from .settings import Settings
-from .streams import Delivery, EventStream, Pacer, ReplayBudget, ResumableStream
-from .web import EVENTS, HTTPRequest, Refusal, Reply
+from .streams import EventStream
+from .watcher import Watcher
+from .web import EVENTS, HTTPRequest, Refusal
 
 BatchItem = codec.Message | DecodeError
 
@@ -32,8 +33,8 @@ BatchItem = codec.Message | DecodeError
 class Sessions:
     """The open sessions, the longest unused first."""
 
-    def __init__(self, runtime: Runtime, settings: Settings, pacer: Pacer) -> None:
-        self.runtime, self.settings, self.pacer = runtime, settings, pacer
+    def __init__(self, runtime: Runtime, settings: Settings, watcher: Watcher) -> None:
+        self.runtime, self.settings, self.watcher = runtime, settings, watcher
         self.budget = ReplayBudget(settings.max_replay_size)
         self.open: OrderedDict[str, HTTPSession] = OrderedDict()
         self.calls = 0
@@ -41,9 +42,8 @@ class Sessions:
     def find(self, request: HTTPRequest) -> HTTPSession:
         if self.runtime.server.stateless:
             throwaway = HTTPSession(self, request)
-            throwaway.revision = REVISIONS.get(
-                request.headers.get(headers.VERSION, UNSTATED.version)
-            )
+            version = request.headers.get(headers.VERSION, UNSTATED.version)
+            throwaway.revision = REVISIONS.get(version)
             return throwaway
         if (id := request.headers.get(headers.SESSION)) is None:
             raise Refusal(400, "The Mcp-Session-Id header is missing. Send `initialize` first.")
@@ -53,23 +53,22 @@ class Sessions:
         self.open.move_to_end(id)
         return session
 
-    async def initialize(self, message: codec.Request, request: HTTPRequest, reply: Reply) -> None:
+    async def initialize(self, message: codec.Request, request: HTTPRequest) -> None:
         session = HTTPSession(self, request)
+        stream = session.new_stream(None)
         try:
-            stream = session.new_stream()
             exchange = _SessionExchange(message, request, session, stream)
             answer = await exchange.answer(session.handle)
             if exchange.error is None and not session.server.stateless:
                 self._make_room()
-                self.open[session.id] = session
-                self.pacer.nursery.start_soon(session.live, name="trio_mcp session")
-                reply.headers.append((headers.SESSION.encode(), session.id.encode()))
+                session.begin()
+                request.response_headers.append((headers.SESSION.encode(), session.id.encode()))
         finally:
             if session.id not in self.open:
                 session.close()
-        delivery = Delivery(stream, request, reply, self.pacer)
+        stream.attach(request)
         stream.finish(answer)
-        await delivery.run()
+        await session.respond(stream, request)
 
     def _make_room(self) -> None:
         # Many clients never end their sessions, and one that is turned out can start another.
@@ -96,19 +95,25 @@ class HTTPSession(Session):
         self._sessions = sessions
         self._resumable: dict[str, ResumableStream] = {}
         self._life, self._used_at = trio.CancelScope(), trio.current_time()
-        self.standalone = self.new_stream()
+        #: The stream of the session's GET.
+        self.standalone = EventStream(None)
 
-    async def live(self) -> None:
+    def begin(self) -> None:
+        """The handshake has succeeded, and so the revision is known."""
+        sessions = self._sessions
+        sessions.open[self.id] = self
+        self.standalone = self.new_stream(None)
+        sessions.watcher.nursery.start_soon(self.send_changes, self._send_change)
+        sessions.watcher.nursery.start_soon(self._expire, name="trio_mcp session")
+
+    async def _expire(self) -> None:
         timeout = self._sessions.settings.session_timeout
         try:
             with self._life:
-                async with open_nursery() as nursery:
-                    nursery.start_soon(self.send_changes, self._send_change)
-                    # Looking when the time may be up is far cheaper than a new deadline each call.
-                    while self.responses or trio.current_time() < self._used_at + timeout:
-                        since = trio.current_time() if self.responses else self._used_at
-                        await trio.sleep_until(since + timeout)
-                    nursery.cancel_scope.cancel()
+                # Looking when the time may be up is far cheaper than a new deadline each call.
+                while self.responses or trio.current_time() < self._used_at + timeout:
+                    since = trio.current_time() if self.responses else self._used_at
+                    await trio.sleep_until(since + timeout)
         finally:
             self.close()
 
@@ -124,48 +129,45 @@ class HTTPSession(Session):
         for stream in self._resumable.values():
             stream.kept.clear()
 
-    def new_stream(self) -> EventStream:
+    def new_stream(self, request: HTTPRequest | None) -> EventStream:
         if self.server.stateless:
-            return EventStream()
+            return EventStream(request)
         primes = self.revision is not None and self.revision.primes_streams
         name = str(next(self.numbers))
-        return ResumableStream(name, self._resumable, self._sessions.budget, primes)
+        return ResumableStream(request, name, self._resumable, self._sessions.budget, primes)
 
     def post_request(
-        self,
-        message: codec.Request,
-        params: CommonParams | None,
-        request: HTTPRequest,
-        reply: Reply,
+        self, message: codec.Request, params: CommonParams | None, request: HTTPRequest
     ) -> Awaitable[None]:
-        stream = self.new_stream()
-        delivery = Delivery(stream, request, reply, self._sessions.pacer)
+        stream = self.new_stream(request)
         self._start(_SessionExchange(message, request, self, stream), params, stream.finish)
-        return self._in_use(delivery.run_when_needed)
+        return self.respond(stream, request)
 
-    async def post(self, items: list[BatchItem], request: HTTPRequest, reply: Reply) -> None:
+    async def post(self, items: list[BatchItem], request: HTTPRequest) -> None:
         """Take a batch, or a lone message that needs no answer."""
-        asked = []
+        asked: list[codec.Request | DecodeError] = []
         for item in items:
-            if isinstance(item, codec.Request) or (
-                isinstance(item, DecodeError) and not item.is_response
-            ):
-                asked.append(item)
-            else:
+            if isinstance(item, codec.Notification):
                 await self._take(item, request)
+            elif isinstance(item, codec.Response | codec.ErrorResponse):
+                self.pending.finish(item.id, item)
+            elif isinstance(item, DecodeError) and item.is_response:
+                self.unreadable(item)
+            else:
+                asked.append(item)
         if not asked:
-            return await self._in_use(reply.whole, 202)
-        stream = self.new_stream()
-        delivery = Delivery(stream, request, reply, self._sessions.pacer)
+            self._used()
+            return await request.respond(202)
+        stream = self.new_stream(request)
         collect = batches.collector(len(asked), stream.finish)
         for item in asked:
             if isinstance(item, DecodeError):
                 collect(unreadable_response(item))
             else:
                 self._start(_SessionExchange(item, request, self, stream), None, collect)
-        await self._in_use(delivery.run)
+        await self.respond(stream, request)
 
-    async def get(self, request: HTTPRequest, reply: Reply) -> None:
+    async def get(self, request: HTTPRequest) -> None:
         """Resume the stream that `Last-Event-ID` names, or else open the standalone one."""
         resumed, missed = None, None
         if last_id := request.headers.get("last-event-id"):
@@ -179,41 +181,41 @@ class HTTPSession(Session):
                 for change in self.listener.wanted:
                     self.listener.put(change)
         stream = resumed or self.standalone
-        if stream.done and not (missed or stream.queue or stream.answer):
-            return await reply.whole(204)  # which tells an event source not to come back
-        delivery = Delivery(stream, request, reply, self._sessions.pacer, endless=True)
-        await self._in_use(delivery.run, missed or b"")
+        if stream.spent and not missed:
+            return await request.respond(204)  # which tells an event source not to come back
+        stream.attach(request)
+        await self.respond(stream, request, missed or b"")
+
+    async def respond(self, stream: EventStream, request: HTTPRequest, missed: bytes = b"") -> None:
+        """Carry the stream that is attached to a request. Meanwhile the session is in use."""
+        is_get, watcher = request.method == "GET", self._sessions.watcher
+        watcher.add(request, stream.ping, partial(stream.detach, request))
+        self.responses += 1
+        try:
+            if not is_get and (answer := await stream.lone_answer(request)):
+                await request.respond(200, answer)
+            else:
+                await stream.deliver(request, missed, endless=is_get)
+        finally:
+            watcher.remove(request)
+            stream.detach(request)
+            self.responses -= 1
+            self._used()
 
     def unreadable(self, error: DecodeError) -> None:
         self.pending.finish(error.id, ProtocolError(f"The answer is unreadable. {error}"))
 
-    def initialize(self, params: types.InitializeRequestParams) -> Revision:
-        revision = super().initialize(params)
-        self.standalone = self.new_stream()  # now that the revision is known
-        return revision
+    def _used(self) -> None:
+        self._used_at = trio.current_time()
+        if self.server.stateless:
+            self.close()  # with no way to resume or cancel, a disconnect has to end the call
 
-    async def _in_use(self, respond: Callable[..., Awaitable[None]], *args: object) -> None:
-        self.responses += 1
-        try:
-            await respond(*args)
-        finally:
-            self.responses -= 1
-            self._used_at = trio.current_time()
-            if self.server.stateless:
-                self.close()  # with no way to resume or cancel, a disconnect has to end the call
-
-    async def _take(self, message: BatchItem, request: HTTPRequest) -> None:
-        """Act on a message that needs no answer."""
-        if isinstance(message, DecodeError):
-            self.unreadable(message)
-        elif isinstance(message, codec.Notification):
-            with suppress(DecodeError):
-                if message.method == "notifications/cancelled":
-                    params = codec.parse(message.params, types.CancelledNotificationParams)
-                    await self._cancel(params.request_id)
-                self.notified(message, request.user)
-        elif not isinstance(message, codec.Request):
-            self.pending.finish(message.id, message)
+    async def _take(self, notification: codec.Notification, request: HTTPRequest) -> None:
+        with suppress(DecodeError):
+            if notification.method == "notifications/cancelled":
+                params = codec.parse(notification.params, types.CancelledNotificationParams)
+                await self._cancel(params.request_id)
+            self.notified(notification, request.user)
 
     async def _cancel(self, id: types.RequestId | None) -> None:
         # The request came on another connection, which may be a few scheduler passes behind.
@@ -247,27 +249,22 @@ class HTTPSession(Session):
             exchange.cancel()
         sessions.calls += 1
         self.running.setdefault(id, set()).add(exchange)
-        sessions.pacer.nursery.start_soon(run, name="trio_mcp call")
+        sessions.watcher.nursery.start_soon(run, name="trio_mcp call")
 
     async def _send_change(self, data: bytes) -> None:
         # While nobody listens, changes wait in the listener, which holds each only once.
-        while self.standalone.delivery is None:
-            await self.standalone.wait()
+        while self.standalone.request is None and not self.standalone.done:
+            await self.standalone.changed.park()
         await self.standalone.put(data)
 
 
 class _SessionExchange(Exchange):
     def __init__(
-        self,
-        message: codec.Request,
-        request: HTTPRequest,
-        session: HTTPSession,
-        stream: EventStream,
+        self, message: codec.Request, http: HTTPRequest, session: HTTPSession, stream: EventStream
     ) -> None:
-        super().__init__(message)
-        self.headers, self.user = request.headers, request.user
+        self.request, self.headers, self.user = message, http.headers, http.user
         self._session = session
-        self._stream = stream if EVENTS in request.accepts else None
+        self._stream = stream if EVENTS in http.accepts else None
 
     async def send(self, data: bytes) -> None:
         if self._stream is None or self.is_over:

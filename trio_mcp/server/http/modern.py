@@ -5,8 +5,9 @@ import trio
 from ... import codec, errors
 from ..._stream.exchange import Exchange, Handler
 from ..session import Session
-from .streams import Delivery, EventStream, Pacer
-from .web import EVENTS, JSON, HTTPRequest, Refusal, Reply
+from .streams import EventStream
+from .watcher import Watcher
+from .web import EVENTS, JSON, HTTPRequest, Refusal
 
 _STATUS = {
     errors.METHOD_NOT_FOUND: 404,
@@ -25,55 +26,55 @@ class SharedSession(Session):
 
 
 class ModernExchange(Exchange):
-    """Most calls are quick and say nothing before their answer, so they need no stream."""
+    """Most calls say nothing before their answer, so they need no stream and no writing task."""
 
     _stream: EventStream | None = None
 
-    def __init__(self, message: codec.Request, request: HTTPRequest, reply: Reply, pacer: Pacer):
+    def __init__(self, message: codec.Request, request: HTTPRequest, watcher: Watcher) -> None:
         self.request, self.headers, self.user = message, request.headers, request.user
-        self._http, self._reply, self._pacer = request, reply, pacer
+        self._http, self._watcher = request, watcher
         self._listens = message.method == "subscriptions/listen"
 
     async def serve(self, handler: Handler) -> None:
-        if self._listens and EVENTS not in self._http.accepts:
+        http = self._http
+        if self._listens and EVENTS not in http.accepts:
             raise Refusal(406, f"To listen, Accept must allow {EVENTS}.", self.request.id)
-        waiting = self._pacer.add(self._watch)
+        self._watcher.add(http, self._ping, self._abandon)
         try:
             # Only a disconnect cancels a call, so the connection's scope will do for it.
-            scope = None if self._listens else self._reply.scope
+            scope = None if self._listens else http.scope
             answer = await (self.answer_within(scope, handler) if scope else self.answer(handler))
-            waiting.discard(self._watch)
             status = 200 if self.error is None else _STATUS.get(self.error.code, 200)
-            if self._stream is None and answer and JSON in self._http.accepts:
-                return await self._reply.whole(status, answer)
-            self._open().finish(answer, status)
+            if self._stream is None and answer and (JSON in http.accepts or status != 200):
+                return await http.respond(status, answer)
+            self._open().finish(answer)
             await self._delivered.wait()
-        except BaseException:
-            waiting.discard(self._watch)
-            if self._stream is not None:
-                self._reply.finished = True  # the ASGI call is over, so nothing more may be sent
-                self._stream.attach(None)
-            raise
+        finally:
+            self._watcher.remove(http)
+            self._abandon()
 
     async def send(self, data: bytes) -> None:
         if self.is_over or EVENTS not in self._http.accepts:
             return await trio.lowlevel.checkpoint()
         await self._open().put(data)
 
-    def _watch(self) -> None:
-        if delivery := self._open().delivery:
-            delivery.watch()
+    def _ping(self) -> None:
+        self._open().ping()
+
+    def _abandon(self) -> None:
+        self.cancel()
+        if self._stream is not None:
+            self._stream.detach(self._http)
 
     def _open(self) -> EventStream:
         if self._stream is None:
-            self._stream, self._delivered = EventStream(), trio.Event()
-            delivery = Delivery(self._stream, self._http, self._reply, self._pacer, self._listens)
-            self._pacer.nursery.start_soon(self._deliver, delivery)
+            self._stream, self._delivered = EventStream(self._http), trio.Event()
+            self._watcher.nursery.start_soon(self._deliver, self._stream)
         return self._stream
 
-    async def _deliver(self, delivery: Delivery) -> None:
+    async def _deliver(self, stream: EventStream) -> None:
         try:
-            await delivery.run()
+            await stream.deliver(self._http, endless=self._listens)
         finally:
-            self.cancel()
+            self._abandon()
             self._delivered.set()

@@ -1,9 +1,7 @@
 """Passing a request to the worker that holds its session, suspended call or task."""
 
-from __future__ import annotations
-
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 import trio
@@ -14,12 +12,10 @@ from ..._httpd.asgi import Headers
 from ..._protocol import headers
 from ..._protocol.revisions import CANCEL_SUSPENDED
 from ...auth.user import User
-from ...errors import INTERNAL_ERROR, DecodeError, RPCError, TransportError
-from ..workers import Tunnel
-from .web import Fields, HTTPRequest, Refusal, Reply, read_accept
-
-if TYPE_CHECKING:
-    from .endpoint import Endpoint
+from ...errors import INTERNAL_ERROR, AuthError, DecodeError, RPCError, TransportError
+from ..workers import Tunnel, logger
+from .endpoint import Endpoint
+from .web import Fields, HTTPRequest, Refusal, read_accept
 
 _PIECE = 2**19
 
@@ -35,7 +31,7 @@ class _Opening(msgspec.Struct, array_like=True):
 class _Piece(msgspec.Struct, array_like=True):
     #: `None` for events.
     status: int | None
-    headers: list[tuple[bytes, bytes]]
+    headers: Headers
     data: bytes
     is_last: bool
 
@@ -45,104 +41,103 @@ class _Params(msgspec.Struct, rename="camel"):
     meta: types.JSONObject | None = msgspec.field(default=None, name="_meta")
 
 
-class Relay:
-    """Stands in front of an endpoint. A request that names no other worker goes straight to it."""
-
-    def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint = endpoint
-        self._worker = endpoint.runtime.worker
-        self._worker.on_tunnel = self._serve
-
-    def holder(self, request: HTTPRequest) -> str | None:
-        """The other worker that the request is for, if any."""
-        fields = request.headers
-        method = fields.get(headers.METHOD, "")
-        if method.startswith("tasks/"):
-            return self._worker.holder_of(fields.get(headers.NAME))
-        if headers.SESSION in fields:
-            return self._worker.holder_of(fields[headers.SESSION])
-        if method == "notifications/cancelled" or b'"requestState"' in request.body:
-            with suppress(DecodeError):
-                params = codec.parse(getattr(codec.decode(request.body), "params", None), _Params)
-                state = params.request_state or (params.meta or {}).get(CANCEL_SUSPENDED)
-                return self._worker.holder_of(state)
-        return None
-
-    async def forward(self, holder: str, request: HTTPRequest, reply: Reply) -> None:
-        opening = _Opening(
-            request.method, request.headers, request.body, request.user, request.urls
-        )
-        try:
-            tunnel = await self._worker.open_tunnel(holder, msgspec.msgpack.encode(opening))
-        except TransportError as error:
-            message = f"The request belongs to another worker, which cannot be reached. {error}"
-            raise Refusal(503, RPCError(INTERNAL_ERROR, message)) from None
-        if tunnel is None:
-            # That worker is gone. Here the id is unknown, or names a task's stored result.
-            return await self._endpoint.handle(request, reply)
-        try:
-            async with open_nursery() as nursery:
-                nursery.start_soon(_cancel_on_disconnect, reply, nursery.cancel_scope)
-                await _copy(tunnel, reply)
-                nursery.cancel_scope.cancel()
-        except TransportError as error:
-            if not reply.streaming:
-                raise Refusal(502, RPCError(INTERNAL_ERROR, str(error))) from None
-            await reply.events(b"", last=True)
-        finally:
-            tunnel.close()
-
-    async def _serve(self, tunnel: Tunnel, first: bytes) -> None:
-        sent = msgspec.msgpack.decode(first, type=_Opening)
-        fields, accepts = Fields(sent.headers), read_accept(sent.headers.get("accept"))
-        request = HTTPRequest(sent.method, fields, accepts, sent.body, sent.user, sent.urls)
-        reply = _TunnelReply(tunnel)
-        with suppress(ConnectionError):
-            try:
-                await self._endpoint.handle(request, reply)
-            except Refusal as refusal:
-                await reply.refuse(refusal)
+def state_id(request: HTTPRequest) -> object:
+    """The id of the task, session or suspended call that a request is about, if any."""
+    method = request.headers.get(headers.METHOD, "")
+    if method.startswith("tasks/"):
+        return request.headers.get(headers.NAME)
+    if headers.SESSION in request.headers:
+        return request.headers[headers.SESSION]
+    if method == "notifications/cancelled" or b'"requestState"' in request.body:
+        with suppress(DecodeError):
+            params = codec.parse(getattr(codec.decode(request.body), "params", None), _Params)
+            return params.request_state or (params.meta or {}).get(CANCEL_SUSPENDED)
+    return None
 
 
-async def _copy(tunnel: Tunnel, reply: Reply) -> None:
+async def forward(endpoint: Endpoint, holder: str, request: HTTPRequest) -> None:
+    """Have another worker answer a request."""
+    opening = _Opening(request.method, request.headers, request.body, request.user, request.urls)
+    try:
+        tunnel = await endpoint.runtime.worker.open_tunnel(holder, msgspec.msgpack.encode(opening))
+    except TransportError as error:
+        message = f"The request belongs to another worker, which cannot be reached. {error}"
+        raise Refusal(503, RPCError(INTERNAL_ERROR, message)) from None
+    if tunnel is None:
+        # That worker is gone. Here the id is unknown, or names a task's stored result.
+        return await endpoint.handle(request)
+    try:
+        async with open_nursery() as nursery:
+            nursery.start_soon(_cancel_on_disconnect, request, nursery.cancel_scope)
+            await _copy(tunnel, request)
+            nursery.cancel_scope.cancel()
+    except TransportError as error:
+        if not request.streaming:
+            raise Refusal(502, RPCError(INTERNAL_ERROR, str(error))) from None
+        await request.send_events(b"", last=True)
+    finally:
+        tunnel.close()
+
+
+async def _copy(tunnel: Tunnel, request: HTTPRequest) -> None:
     body: list[bytes] = []
-    while True:
+    while not request.finished:
         piece = msgspec.msgpack.decode(await tunnel.receive(), type=_Piece)
-        reply.headers += piece.headers
+        request.response_headers += piece.headers
         if piece.status is None:
-            await reply.events(piece.data, piece.is_last)
+            await request.send_events(piece.data, piece.is_last)
         elif piece.is_last:
-            await reply.whole(piece.status, b"".join([*body, piece.data]))
+            await request.respond(piece.status, b"".join([*body, piece.data]))
         else:
             body.append(piece.data)
-        if piece.is_last:
-            return
 
 
-async def _cancel_on_disconnect(reply: Reply, scope: trio.CancelScope) -> None:
-    await reply.wait_disconnected()
-    scope.cancel()
+async def _cancel_on_disconnect(request: HTTPRequest, scope: trio.CancelScope) -> None:
+    await request.wait_for_end()
+    if not request.finished:
+        scope.cancel()
 
 
-class _TunnelReply(Reply):
-    def __init__(self, tunnel: Tunnel) -> None:
+async def serve_tunnel(endpoint: Endpoint, tunnel: Tunnel, first: bytes) -> None:
+    """Answer a request that another worker forwards."""
+    try:
+        request = _RelayedRequest(tunnel, msgspec.msgpack.decode(first, type=_Opening))
+        try:
+            await endpoint.handle(request)
+        except (Refusal, AuthError) as refusal:
+            await request.refuse(refusal)
+    except ConnectionError:
+        pass  # the client or its worker has gone
+    except Exception:
+        logger.exception("A request from another worker failed")
+    finally:
+        tunnel.close()
+
+
+class _RelayedRequest(HTTPRequest):
+    """Has a tunnel in place of an ASGI server."""
+
+    def __init__(self, tunnel: Tunnel, sent: _Opening) -> None:
+        self.method, self.body, self.user, self.urls = sent.method, sent.body, sent.user, sent.urls
+        self.headers, self.accepts = Fields(sent.headers), read_accept(sent.headers.get("accept"))
+        self.response_headers = []
         self._tunnel = tunnel
-        self.headers: Headers = []
 
-    async def whole(self, status: int, body: bytes = b"") -> None:
+    async def respond(self, status: int, body: bytes = b"") -> None:
         await self._pass_on(status, body, True)
 
-    async def events(self, data: bytes, last: bool = False) -> None:
-        self.streaming = True
+    async def send_events(self, data: bytes, last: bool = False) -> None:
         await self._pass_on(None, data, last)
 
-    async def wait_disconnected(self) -> None:
+    async def wait_for_end(self) -> None:
         with suppress(TransportError):
             await self._tunnel.receive()
 
     async def _pass_on(self, status: int | None, data: bytes, is_last: bool) -> None:
+        self.finished = is_last
         for start in range(0, len(data) or 1, _PIECE):
-            end, (extra, self.headers) = start + _PIECE, (self.headers, [])
+            end = start + _PIECE
+            extra, self.response_headers = self.response_headers, []
             piece = _Piece(status, extra, data[start:end], is_last and end >= len(data))
             try:
                 await self._tunnel.send(msgspec.msgpack.encode(piece))

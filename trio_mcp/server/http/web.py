@@ -1,10 +1,11 @@
-"""A request that has been let in, and the way to answer it."""
+"""An HTTP request, and the ways to answer it."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
 from typing import Any
 
-import msgspec
 import trio
 
 from ... import codec, types
@@ -45,17 +46,6 @@ def read_fields(headers: Headers) -> Fields:
     return fields
 
 
-class HTTPRequest(msgspec.Struct):
-    method: str
-    headers: Fields
-    #: Which of `JSON` and `EVENTS` the client takes.
-    accepts: frozenset[str]
-    body: bytes = b""
-    user: Any = None
-    #: With `auth`, the URLs that a challenge names: the endpoint's and its metadata's.
-    urls: tuple[str, str | None] = ("", None)
-
-
 @lru_cache(128)
 def read_accept(header: str | None) -> frozenset[str]:
     items = (header or "*/*").lower().replace(" ", "").split(",")
@@ -70,42 +60,41 @@ def read_accept(header: str | None) -> frozenset[str]:
     return frozenset(filter(allows, (JSON, EVENTS)))
 
 
+@dataclass(eq=False)
 class Refusal(Exception):
     """Answers the request with an HTTP error, whose body is a JSON-RPC one."""
 
-    def __init__(
-        self,
-        status: int,
-        reason: str | RPCError,
-        id: types.RequestId | None = None,
-        headers: Headers | None = None,
-    ) -> None:
-        error = RPCError(INVALID_REQUEST, reason) if isinstance(reason, str) else reason
-        self.status = status
-        self.body = codec.encode(codec.ErrorResponse(id, public_error(error, "HTTP")))
-        self.headers = headers or []
-
-    @staticmethod
-    def challenge(error: AuthError) -> "Refusal":
-        value = error.www_authenticate
-        headers = [(b"www-authenticate", value.encode())] if value else []
-        return Refusal(error.status or 401, str(error), headers=headers)
+    status: int
+    reason: str | RPCError
+    id: types.RequestId | None = None
+    headers: Sequence[tuple[bytes, bytes]] = ()
 
 
-class Reply:
-    """Either `whole`, once, or `events` until the last. Both raise `OSError` if nobody is there."""
+class HTTPRequest:
+    """Answered by `respond`, once, or by `send_events` until the last.
 
-    streaming = False
-    finished = False
+    Both raise `OSError` if the client has gone.
+    """
+
+    body = b""
+    user: Any = None
+    #: With `auth`, the URLs that a challenge names: the endpoint's and its metadata's.
+    urls: tuple[str, str | None] = ("", None)
     #: The connection's cancel scope, if the ASGI server lends it.
     scope: trio.CancelScope | None = None
+    streaming = False
+    #: Nothing more may be sent.
+    finished = False
 
-    def __init__(self, receive: Receive, send: Send, scope: trio.CancelScope | None) -> None:
-        self._receive, self._send, self.scope = receive, send, scope
-        self.headers: Headers = []
+    def __init__(self, method: str, headers: Fields, receive: Receive, send: Send) -> None:
+        self.method, self.headers = method, headers
+        self.receive, self._send = receive, send
+        #: Which of `JSON` and `EVENTS` the client takes.
+        self.accepts = read_accept(headers.get("accept"))
+        self.response_headers: Headers = []
 
-    async def whole(self, status: int, body: bytes = b"") -> None:
-        headers, self.finished = self.headers, True
+    async def respond(self, status: int, body: bytes = b"") -> None:
+        headers, self.finished = self.response_headers, True
         if body:
             headers.append(_JSON_HEADER)
         if status != 204:
@@ -113,20 +102,26 @@ class Reply:
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
         await self._send({"type": "http.response.body", "body": body})
 
-    async def refuse(self, refusal: Refusal) -> None:
-        self.headers += refusal.headers
-        await self.whole(refusal.status, refusal.body)
+    async def refuse(self, refusal: Refusal | AuthError) -> None:
+        if isinstance(refusal, AuthError):
+            if challenge := refusal.www_authenticate:
+                self.response_headers.append((b"www-authenticate", challenge.encode()))
+            refusal = Refusal(refusal.status or 401, str(refusal))
+        reason = refusal.reason
+        error = RPCError(INVALID_REQUEST, reason) if isinstance(reason, str) else reason
+        answer = codec.ErrorResponse(refusal.id, public_error(error, "HTTP"))
+        self.response_headers += refusal.headers
+        await self.respond(refusal.status, codec.encode(answer))
 
-    async def events(self, data: bytes, last: bool = False) -> None:
+    async def send_events(self, data: bytes, last: bool = False) -> None:
         self.finished = last
         if not self.streaming:
             self.streaming = True
-            headers = self.headers + _EVENT_HEADERS
+            headers = self.response_headers + _EVENT_HEADERS
             await self._send({"type": "http.response.start", "status": 200, "headers": headers})
         await self._send({"type": "http.response.body", "body": data, "more_body": not last})
 
-    async def wait_disconnected(self) -> None:
-        while (await self._receive())["type"] != "http.disconnect":
+    async def wait_for_end(self) -> None:
+        """Return once the client has gone or the response is complete: to ASGI, both are alike."""
+        while (await self.receive())["type"] != "http.disconnect":
             pass
-        if self.finished:  # ASGI servers report the end of a response as a disconnect too
-            await trio.sleep_forever()

@@ -1,0 +1,84 @@
+"""Two workers in one process, on a store that can be made to fail."""
+
+import pytest
+from trio.testing import wait_all_tasks_blocked
+
+from tests.http_server.site import call, text_of
+from trio_mcp import MemoryStore, TransportError
+
+
+class Connection:
+    """One worker's connection to the store."""
+
+    def __init__(self, store):
+        self.put, self.get, self.subscribe = store.put, store.get, store.subscribe
+        self._publish, self.is_down = store.publish, False
+
+    async def publish(self, channel, message):
+        if self.is_down:
+            raise TransportError("The store is away")
+        return await self._publish(channel, message)
+
+
+@pytest.fixture
+async def sessions(start, tools):
+    """One session: at its own worker, and by way of the other."""
+    store = MemoryStore()
+    holder, other = [await start(tools.server(store=Connection(store))) for _ in range(2)]
+    direct = await holder.session()
+    return direct, other.using(**direct.headers)
+
+
+async def pass_seconds(clock, seconds):
+    for _ in range(seconds):
+        await wait_all_tasks_blocked(0.005)
+        clock.jump(1)
+
+
+async def test_answers_streams_and_refusals_pass_between_workers(sessions, tools):
+    _, relayed = sessions
+    tools.release.set()
+    text = "x" * 3 * 2**20
+    assert text_of((await relayed.post(*call("echo", text=text))).json()) == text
+    progress, answer = await (await relayed.stream(*call("wait", text=text, before=1))).rest()
+    assert (progress["params"]["progress"], text_of(answer)) == (0, text)
+    assert (await relayed.using(accept="application/json").send("GET")).status_code == 406
+    assert [(await relayed.send("DELETE")).status_code for _ in range(2)] == [200, 404]
+
+
+async def test_a_quiet_relayed_stream_lasts(sessions, mock_clock):
+    direct, relayed = sessions
+    events = await relayed.get()
+    await pass_seconds(mock_clock, 20)
+    direct.server.list_changed("tools")
+    assert (await events.next())["method"] == "notifications/tools/list_changed"
+
+
+async def test_without_the_store_a_request_for_another_worker_gets_503(sessions):
+    direct, relayed = sessions
+    relayed.server.store.is_down = True
+    response = await relayed.post()
+    assert (response.status_code, "another worker" in response.text) == (503, True)
+    assert (await direct.post()).status_code == 200
+
+
+async def test_a_request_that_its_worker_gave_up_ends_though_others_go_on(
+    sessions, tools, mock_clock, nursery
+):
+    direct, relayed = sessions
+    statuses = []
+
+    async def ask():
+        response = await relayed.using(accept="application/json").post(*call("wait"))
+        statuses.append(response.status_code)
+
+    nursery.start_soon(ask)
+    await tools.started.acquire()
+    direct.server.store.is_down = True
+    direct.server.list_changed("tools")
+    await wait_all_tasks_blocked()
+    direct.server.store.is_down = False
+    events = await relayed.get()
+    await pass_seconds(mock_clock, 9)
+    assert statuses == [502]
+    await events.close()
