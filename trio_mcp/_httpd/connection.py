@@ -31,6 +31,7 @@ class Shared:
     settings: RunnerSettings
     tls: SSLContext | None
     stopping: bool = False
+    held: "set[Connection]" = field(default_factory=set)
     # The deadline of each connection that waits for its client, longest-waiting first. The
     # runner sweeps this table, which costs far less than a timer for every read.
     waiting: "dict[Connection, float]" = field(default_factory=dict)
@@ -50,6 +51,7 @@ class Connection:
                 self._tcp, shared.tls, server_side=True, https_compatible=True
             )
         self._peer = peer
+        shared.held.add(self)
 
     async def run(self) -> None:
         try:
@@ -63,6 +65,7 @@ class Connection:
         except (trio.BrokenResourceError, OSError):
             pass
         finally:
+            self.shared.held.discard(self)
             self.parser.close()
             self._tcp.close()
 
@@ -124,7 +127,6 @@ class ASGICall:
     _head_sent = False
     _chunked = False
     _bodiless = False
-    _unsent: int | None = None  # how much of a declared length is still to come
     _finished = False
 
     def __init__(self, connection: Connection, request: ParsedRequest) -> None:
@@ -144,7 +146,8 @@ class ASGICall:
         try:
             await connection.shared.app(scope, self.receive, self.send)
         except Exception:
-            if not self._gone():
+            was_cut_short = connection.parser.error and not request.complete
+            if not (connection.broken or was_cut_short):
                 logger.exception("The app failed on %s %r", request.method, scope["path"])
         if not (answered := self._finished):
             self._finish()
@@ -196,10 +199,6 @@ class ASGICall:
             if not more:
                 self._finish()
 
-    def _gone(self) -> bool:
-        connection = self._connection
-        return connection.broken or bool(connection.parser.error and not self._request.complete)
-
     def _finish(self) -> None:
         self._finished = True
         if self._watch:
@@ -237,13 +236,8 @@ class ASGICall:
     def _head(self, start: Message, length: int | None) -> bytes:
         request, status = self._request, start["status"]
         headers: Headers = list(start.get("headers", ()))
-        for name, value in headers:
-            if name == b"content-length":
-                self._unsent = int(value)
-            elif name == b"connection" and value == b"close":
-                request.keep_alive = False
         self._bodiless = status in (204, 304) or request.method == "HEAD"
-        if self._unsent is None and not self._bodiless:
+        if not self._bodiless and b"content-length" not in dict(headers):
             if length is not None:
                 headers.append((b"content-length", b"%d" % length))
             elif request.version == "1.1":
@@ -260,8 +254,4 @@ class ASGICall:
         if self._chunked:
             chunk = [b"%x\r\n" % len(body), body, b"\r\n"] if body else []
             return chunk if more else [*chunk, b"0\r\n\r\n"]
-        if self._unsent is not None:
-            self._unsent -= len(body)
-            if self._unsent < 0 or (self._unsent and not more):
-                raise RuntimeError("The body does not have the declared length.")
         return [body]

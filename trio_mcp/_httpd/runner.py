@@ -56,45 +56,36 @@ async def serve(
 
 
 async def _accept(listening: socket.socket, nursery: trio.Nursery, shared: Shared) -> None:
-    held: set[Connection] = set()
-
-    async def run(connection: Connection) -> None:
-        try:
-            await connection.run()
-        finally:
-            held.discard(connection)
-
-    def drop_longest_waiting() -> bool:
-        for connection in shared.waiting:
-            del shared.waiting[connection]
-            held.discard(connection)
-            connection.scope.cancel()
-            return True
-        return False
-
-    def admit(sock: socket.socket, peer: Any) -> None:
-        if len(held) < shared.settings.max_connections or drop_longest_waiting():
-            connection = Connection(sock, peer, shared)
-            held.add(connection)
-            nursery.start_soon(run, connection)
-            return
-        with sock, suppress(OSError):
-            if not shared.tls:
-                sock.send(refusal(503, "The server is at its limit of connections."))
-
     listening.setblocking(False)
     while True:
         await trio.lowlevel.wait_readable(listening)
         try:
             for _ in range(64):  # on a busy server each scheduler pass is long
-                admit(*listening.accept())
+                _admit(*listening.accept(), nursery, shared)
         except OSError as error:
             if error.errno in _NOT_A_LISTENER:
                 raise
             # Any other error is that of one connection, or says that the queue is empty.
-            if error.errno in _EXHAUSTED and not drop_longest_waiting():
+            if error.errno in _EXHAUSTED and not _drop_longest_waiting(shared):
                 logger.warning("Cannot accept a connection: %s", error)
                 await trio.sleep(0.5)
+
+
+def _admit(sock: socket.socket, peer: Any, nursery: trio.Nursery, shared: Shared) -> None:
+    if len(shared.held) < shared.settings.max_connections or _drop_longest_waiting(shared):
+        return nursery.start_soon(Connection(sock, peer, shared).run)
+    with sock, suppress(OSError):
+        if not shared.tls:
+            sock.send(refusal(503, "The server is at its limit of connections."))
+
+
+def _drop_longest_waiting(shared: Shared) -> bool:
+    for connection in shared.waiting:
+        del shared.waiting[connection]
+        shared.held.discard(connection)
+        connection.scope.cancel()
+        return True
+    return False
 
 
 async def _enforce_deadlines(shared: Shared) -> None:

@@ -33,7 +33,7 @@ class MemoryStore:
         self._max_size, self._size = max_size, 0
         self._records: dict[str, tuple[float, bytes]] = {}
         self._expiries: list[tuple[float, str]] = []
-        self._subscribers: dict[str, list[Callable[[bytes], None]]] = {}
+        self._subscriptions: list[tuple[Sequence[str], Callable[[bytes], None]]] = []
 
     async def put(self, key: str, value: bytes, ttl: float) -> None:
         now = await self._expire()
@@ -49,23 +49,20 @@ class MemoryStore:
 
     async def publish(self, channel: str, message: bytes) -> bool:
         await trio.lowlevel.checkpoint()
-        for receive in self._subscribers.get(channel, ()):
+        receivers = [receive for channels, receive in self._subscriptions if channel in channels]
+        for receive in receivers:
             receive(message)
-        return channel in self._subscribers
+        return bool(receivers)
 
     async def subscribe(
         self, channels: Sequence[str], receive: Callable[[bytes], None], ready: Callable[[], None]
     ) -> None:
-        for channel in channels:
-            self._subscribers.setdefault(channel, []).append(receive)
+        self._subscriptions.append((channels, receive))
         try:
             ready()
             await trio.sleep_forever()
         finally:
-            for channel in channels:
-                self._subscribers[channel].remove(receive)
-                if not self._subscribers[channel]:
-                    del self._subscribers[channel]
+            self._subscriptions.remove((channels, receive))
 
     async def _expire(self) -> float:
         await trio.lowlevel.checkpoint()

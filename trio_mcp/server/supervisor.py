@@ -70,10 +70,8 @@ if sys.platform != "win32":
                         false_starts = false_starts + 1 if is_early else 0
                         print(f"Worker {pid} ended; starting another", file=sys.stderr)
                 # While one works, keep trying: what the others lack may only be away for a time.
-                if (
-                    false_starts
-                    and time.monotonic() - min(started.values(), default=math.inf) > _STARTED_AFTER
-                ):
+                oldest = min(started.values(), default=math.inf)
+                if false_starts and time.monotonic() - oldest > _STARTED_AFTER:
                     false_starts = 0
                     time.sleep(1)
             raise SystemExit("The workers keep failing as they start")

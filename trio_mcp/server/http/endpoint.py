@@ -35,8 +35,9 @@ class Endpoint:
         self._sessions = Sessions(runtime, settings, self._watcher)
         self._modern = SharedSession(runtime)
 
-    def drain(self) -> None:
-        """End the streams that would never end by themselves. Calls go on."""
+    async def drain_on(self, stop: trio.Event) -> None:
+        """Once `stop` is set, end the streams that would never end by themselves. Calls go on."""
+        await stop.wait()
         self._modern.close()
         for session in self._sessions.open.values():
             session.standalone.finish()

@@ -103,6 +103,7 @@ class HTTPSession(Session):
         sessions = self._sessions
         sessions.open[self.id] = self
         self.standalone = self.new_stream(None)
+        # Both tasks end when the session closes.
         sessions.watcher.nursery.start_soon(self.send_changes, self._send_change)
         sessions.watcher.nursery.start_soon(self._expire, name="trio_mcp session")
 
@@ -148,7 +149,7 @@ class HTTPSession(Session):
         asked: list[codec.Request | DecodeError] = []
         for item in items:
             if isinstance(item, codec.Notification):
-                await self._take(item, request)
+                await self._take_notification(item, request)
             elif isinstance(item, codec.Response | codec.ErrorResponse):
                 self.pending.finish(item.id, item)
             elif isinstance(item, DecodeError) and item.is_response:
@@ -210,7 +211,9 @@ class HTTPSession(Session):
         if self.server.stateless:
             self.close()  # with no way to resume or cancel, a disconnect has to end the call
 
-    async def _take(self, notification: codec.Notification, request: HTTPRequest) -> None:
+    async def _take_notification(
+        self, notification: codec.Notification, request: HTTPRequest
+    ) -> None:
         with suppress(DecodeError):
             if notification.method == "notifications/cancelled":
                 params = codec.parse(notification.params, types.CancelledNotificationParams)

@@ -51,7 +51,8 @@ class ModernExchange(Exchange):
             await self._delivered.wait()
         finally:
             self._watcher.remove(http)
-            self._abandon()
+            if self._stream is not None:
+                self._abandon()
 
     async def send(self, data: bytes) -> None:
         if self.is_over or EVENTS not in self._http.accepts:

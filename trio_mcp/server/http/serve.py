@@ -1,7 +1,6 @@
 """Serving HTTP with the built-in runner."""
 
 import socket
-from collections.abc import Callable
 from ssl import SSLContext
 from typing import Any
 
@@ -48,7 +47,7 @@ async def serve_http(
         async with running(server, is_shared=True) as runtime, open_nursery() as nursery:
             endpoint = app.start(runtime, nursery)
             if stop is not None:
-                nursery.start_soon(_when_set, stop, endpoint.drain)
+                nursery.start_soon(endpoint.drain_on, stop)
             task_status.started(url_of(listening, tls, app.settings.path))
             await serve(app, listening, settings=app.settings, tls=tls, stop=stop)
             nursery.cancel_scope.cancel()
@@ -77,8 +76,3 @@ def _check_exposure(server: Server, host: str, allow_anonymous: bool) -> None:
             f"Anybody who can reach {host!r} could call this server's tools. "
             "Give the Server `auth=`, or pass `allow_anonymous=True`."
         )
-
-
-async def _when_set(event: trio.Event, action: Callable[[], None]) -> None:
-    await event.wait()
-    action()

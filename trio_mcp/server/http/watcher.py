@@ -45,6 +45,7 @@ class Watcher:
         self._ticking = False
 
     async def _watch(self, request: HTTPRequest, ping: Action, gone: Action) -> None:
+        """Nobody has to cancel this, since the end of the response ends the wait too."""
         while not request.finished:
             # Another ASGI server may report a lost client as any exception.
             with trio.move_on_after(self._ping_interval) as quiet, suppress(Exception):
