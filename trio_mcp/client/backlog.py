@@ -25,27 +25,26 @@ class Backlog:
     def __init__(self, options: Options, warn: Callable[[str], None]) -> None:
         self._on_log, self._on_other = options.get("on_log"), options.get("on_notification")
         self._warn = warn
-        self._queue: deque[codec.Notification | trio.Event] = deque()
+        #: Each stays here until it has been delivered, which sets its event.
+        self.queue: deque[tuple[codec.Notification, trio.Event]] = deque()
         self._turn = trio.StrictFIFOLock()
-        self.is_busy = False
         #: Counts log messages, so that a caller can tell whether one may have been its own.
         self.logs = 0
 
     def add(self, notification: codec.Notification, nursery: trio.Nursery) -> None:
         is_log = notification.method == _LOG
-        if (self._on_log if is_log else self._on_other) is None or len(self._queue) >= MAX_INBOX:
+        if (self._on_log if is_log else self._on_other) is None or len(self.queue) > MAX_INBOX:
             return
         self.logs += is_log
-        self._queue.append(notification)
-        if not self.is_busy:
-            self.is_busy = True
+        if not self.queue:
             nursery.start_soon(self._run)
+        self.queue.append((notification, trio.Event()))
 
     async def catch_up(self) -> None:
         """Wait until all that has come so far is delivered. A callback cannot wait for itself."""
-        if self.is_busy and not _in_callback.get():
-            self._queue.append(reached := trio.Event())
-            await reached.wait()
+        if self.queue and not _in_callback.get():
+            _, delivered = self.queue[-1]
+            await delivered.wait()
 
     async def deliver(self, notification: codec.Notification) -> None:
         """Hand a notification to the callback that wants it, in this task and in its turn."""
@@ -72,18 +71,13 @@ class Backlog:
 
     async def _run(self) -> None:
         try:
-            while self._queue:
-                if isinstance(item := self._queue.popleft(), trio.Event):
-                    item.set()
-                    continue
+            while self.queue:
                 try:
-                    await self.deliver(item)
+                    await self.deliver(self.queue[0][0])
                 except BaseException as error:
                     raise_unless_fault(error)
                     logger.exception("A notification callback failed")
+                self.queue.popleft()[1].set()
         finally:
-            self.is_busy = False
-            for item in self._queue:
-                if isinstance(item, trio.Event):
-                    item.set()
-            self._queue.clear()
+            while self.queue:  # The connection has closed, and nobody may be left waiting.
+                self.queue.popleft()[1].set()

@@ -6,27 +6,21 @@ from functools import partial
 from typing import Any, Literal, TypeVar, overload
 
 import trio
-from msgspec import Raw
 
 from .. import codec, types
 from .._protocol import capabilities
 from .._protocol.changes import Change
-from ..errors import ToolError
 from ..tools.context import Context, OnProgress
 from . import listing, rounds
 from .events import Event, Reader, Statistics
 from .exchange import PLAIN, Caller, lacking, parse_result
 from .link import Link
 from .listening import wanted_changes
-from .listing import LISTINGS, MAX_PAGES
+from .listing import MAX_PAGES
 from .options import RootsOption
-from .rounds import Task
+from .rounds import Task, parse_tool_result
 
 T = TypeVar("T")
-
-
-def _parse_tool_result(result: Raw | bytes) -> types.CallToolResult:
-    return parse_result(result, types.CallToolResult, "tools/call")
 
 
 class Client(trio.abc.AsyncResource):
@@ -37,6 +31,7 @@ class Client(trio.abc.AsyncResource):
 
     def __init__(self, link: Link) -> None:
         self._link = link
+        link.relist = partial(listing.get_all, link, "tools", refresh=True)
 
     @property
     def server_info(self) -> types.Implementation | None:
@@ -85,45 +80,40 @@ class Client(trio.abc.AsyncResource):
         # `rounds.see_through`, spelt out: its frame shows in the cost of a call on stdio.
         link, method, params = self._link, "tools/call", self._tool_params(name, arguments)
         first = await link.request(method, params, caller)
-        if (result := rounds.if_complete(first, method, _parse_tool_result)) is None:
-            result = _parse_tool_result(await rounds.complete(link, method, params, caller, first))
-        return self._checked(name, result, check)
+        if (result := rounds.if_complete(first, method, parse_tool_result)) is None:
+            result = parse_tool_result(await rounds.complete(link, method, params, caller, first))
+        return rounds.checked(link, name, result, check)
 
     async def start_tool(self, name: str, arguments: Mapping[str, Any] | None = None) -> Task:
         """Call a tool, and return as soon as the server has made it a task."""
-        link, method, params = self._link, "tools/call", self._tool_params(name, arguments)
-        first = await link.request(method, params)
-        result = await rounds.answer_rounds(link, method, params, PLAIN, first)
-        if rounds.result_type(result, method) != "task":
-            return Task(link, None, result, partial(self._finish, name))
-        id = parse_result(result, types.Task, method).task_id
-        return Task(link, id, None, partial(self._finish, name))
+        return await rounds.start_task(self._link, self._tool_params(name, arguments))
 
     def task(self, id: str) -> Task:
         """A task that this or another client of the same user started."""
-        self._require("tasks")
-        return Task(self._link, id, None, partial(self._finish, ""))
+        if not capabilities.has(self.capabilities, "tasks"):
+            raise lacking("tasks")
+        return Task(self._link, id, name="")
 
     async def list_tools(
         self, *, max_pages: int = MAX_PAGES, refresh: bool = False
     ) -> list[types.Tool]:
         """Every page, or an error. `refresh` asks the server even if the list is still fresh."""
-        return await self._list("tools", max_pages, refresh)
+        return await listing.get_all(self._link, "tools", refresh, max_pages)
 
     async def list_prompts(
         self, *, max_pages: int = MAX_PAGES, refresh: bool = False
     ) -> list[types.Prompt]:
-        return await self._list("prompts", max_pages, refresh)
+        return await listing.get_all(self._link, "prompts", refresh, max_pages)
 
     async def list_resources(
         self, *, max_pages: int = MAX_PAGES, refresh: bool = False
     ) -> list[types.Resource]:
-        return await self._list("resources", max_pages, refresh)
+        return await listing.get_all(self._link, "resources", refresh, max_pages)
 
     async def list_resource_templates(
         self, *, max_pages: int = MAX_PAGES, refresh: bool = False
     ) -> list[types.ResourceTemplate]:
-        return await self._list("resource_templates", max_pages, refresh)
+        return await listing.get_all(self._link, "resource_templates", refresh, max_pages)
 
     async def list_page(
         self,
@@ -131,13 +121,12 @@ class Client(trio.abc.AsyncResource):
         cursor: str | None = None,
     ) -> Any:
         """One page as the spec's result type, with its `next_cursor` and cache hints."""
-        self._require_for(LISTINGS[kind].method)
-        return await listing.get_page(self._link, LISTINGS[kind], cursor, refresh=False)
+        return await listing.get_page(self._link, kind, cursor, refresh=False)
 
     async def read_resource(
         self, uri: str, *, on_progress: OnProgress | None = None, refresh: bool = False
     ) -> types.ReadResourceResult:
-        self._require_for(method := "resources/read")
+        method = "resources/read"
         parse = partial(parse_result, kind=types.ReadResourceResult, method=method)
         caller = PLAIN if on_progress is None else Caller(on_progress)
         return await listing.fetch(self._link, method, {"uri": uri}, caller, refresh, parse)
@@ -225,7 +214,7 @@ class Client(trio.abc.AsyncResource):
         forward_to: Context | None = None,
     ) -> Any:
         """Send any request, in the wire's own spelling, and read its result as `result_type`."""
-        self._require_for(method)
+        self._link.greeting.require(method)
         caller, fields = Caller(on_progress, forward_to, headers), dict(params or {})
         parse = partial(parse_result, kind=result_type, method=method)
         return (await rounds.see_through(self._link, method, fields, caller, parse))[0]
@@ -271,20 +260,6 @@ class Client(trio.abc.AsyncResource):
         self._link.close()
         await self._link.connection.closed.wait()
 
-    def _require(self, capability: str) -> None:
-        if not capabilities.has(self.capabilities, capability):
-            raise lacking(capability)
-
-    def _require_for(self, method: str) -> None:
-        needed = capabilities.FOR_METHOD.get(method)
-        revision = self._link.greeting.revision
-        if needed and (needed != "completions" or revision.declares_completions):
-            self._require(needed)
-
-    async def _list(self, kind: str, max_pages: int, refresh: bool) -> list[Any]:
-        self._require_for(LISTINGS[kind].method)
-        return await listing.get_all(self._link, kind, refresh, max_pages)
-
     def _tool_params(self, name: str, arguments: Mapping[str, Any] | None) -> types.JSONObject:
         if self._link.greeting.capabilities.tools is None:
             raise lacking("tools")
@@ -293,15 +268,3 @@ class Client(trio.abc.AsyncResource):
                 raise TypeError("`arguments` must be a mapping. For JSON text, use json.loads")
             arguments = dict(arguments or {})
         return {"name": name, "arguments": arguments}
-
-    def _finish(self, name: str, result: Raw | bytes, check: bool) -> types.CallToolResult:
-        return self._checked(name, _parse_tool_result(result), check)
-
-    def _checked(
-        self, name: str, result: types.CallToolResult, check: bool
-    ) -> types.CallToolResult:
-        if not result.is_error:
-            self._link.cache.check_output(name, result)
-        elif check:
-            raise ToolError(result.text or f"{name or 'The tool'} failed", result)
-        return result

@@ -1,33 +1,19 @@
-"""One exchange on a connection, and reading its result."""
+"""The caller's side of an exchange: what it wants beside the result, and reading that result."""
 
-import math
 from collections.abc import Mapping
 from typing import TypeVar
 
 from msgspec import Raw
 
-from .. import codec, types
+from .. import codec, errors, types
 from .._concurrency import call_back
 from .._large import LARGE, uncollected
 from .._protocol.headers import checked_headers
-from .._stream.pending import Answer, Outgoing, unsent
-from ..errors import (
-    HEADER_MISMATCH,
-    CapabilityError,
-    DecodeError,
-    ProtocolError,
-    RemoteError,
-    RPCError,
-    TransportError,
-)
+from ..errors import CapabilityError, DecodeError, ProtocolError, RemoteError, TransportError
 from ..tools.context import Context, OnProgress
 from .connection import Connection
 
 T = TypeVar("T")
-
-
-class Silence(TransportError):
-    """A request heard nothing for `idle_timeout` seconds."""
 
 
 class Caller:
@@ -63,7 +49,7 @@ class Caller:
             error.may_have_run = True
             raise
         except RemoteError as error:
-            if error.code != HEADER_MISMATCH:
+            if error.code != errors.HEADER_MISMATCH:
                 raise
             # Taken for the answer to our request, this would have that sent again.
             raise ProtocolError(f"A request made from a callback was refused: {error}") from error
@@ -73,27 +59,7 @@ class Caller:
 PLAIN = Caller()
 
 
-async def send(connection: Connection, outgoing: Outgoing, idle_timeout: float | None) -> Raw:
-    """The result, or the error that the server answered with."""
-    if connection.failure is not None:
-        raise unsent(connection.failure)
-    logs = connection.backlog.logs
-    if idle_timeout is None:
-        response = await connection.transport.request(outgoing)
-    else:
-        response = await _request_until_idle(connection, outgoing, idle_timeout)
-    if connection.backlog.logs != logs:
-        try:
-            await connection.backlog.catch_up()
-        except BaseException:
-            connection.release(getattr(response, "result", None), outgoing.headers)
-            raise
-    if isinstance(response, codec.ErrorResponse):
-        raise RPCError.received(response.error.code, response.error.message, response.error.data)
-    return response.result  # type: ignore[no-any-return]
-
-
-def parse_result(result: Raw | bytes, kind: type[T], method: str) -> T:
+def parse_result(result: Raw | bytes | None, kind: type[T], method: str) -> T:
     try:
         if result and len(result) > LARGE:
             return uncollected(codec.parse, result, kind)  # type: ignore[no-any-return]
@@ -102,26 +68,7 @@ def parse_result(result: Raw | bytes, kind: type[T], method: str) -> T:
         raise ProtocolError(f"The result of {method} is malformed: {error!s:.500}") from None
 
 
-def reports_failure(result: Raw) -> bool:
-    return parse_result(result, dict[str, Raw], "tools/call").get("isError") == Raw(b"true")
-
-
 def lacking(capability: str) -> CapabilityError:
     error = CapabilityError(f"The server lacks the capability {capability}")
     error.from_peer = True  # so that a gateway does not pass it off as its own client's lack
     return error
-
-
-async def _request_until_idle(connection: Connection, outgoing: Outgoing, seconds: float) -> Answer:
-    on_message = outgoing.on_message
-
-    async def heard(notification: codec.Notification) -> None:
-        connection.timers.restart(scope, math.inf)
-        if on_message is not None:
-            await on_message(notification)
-        connection.timers.restart(scope, seconds)
-
-    outgoing.on_message = heard
-    with connection.timers.limit(seconds) as scope:
-        return await connection.transport.request(outgoing)
-    raise Silence(f"The server was silent for {seconds:g} s (idle_timeout)")

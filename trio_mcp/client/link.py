@@ -1,9 +1,10 @@
 """A client's tie to its server over time: connections, handshakes, and sending again."""
 
-from __future__ import annotations
-
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from contextvars import copy_context
+from copy import copy
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, Any
@@ -12,18 +13,15 @@ import trio
 from msgspec import Raw
 
 from .. import codec, types
-from .._concurrency import logger
-from .._protocol.changes import Change
 from .._protocol.revisions import LISTS
 from .._stream.pending import Outgoing, unsent
 from ..errors import HEADER_MISMATCH, HTTPError, MCPError, RemoteError, TransportError
-from . import listing
 from .answers import Answers
 from .cache import Cache
-from .connection import Connection
+from .connection import Connection, Silence
 from .events import Event, History
-from .exchange import PLAIN, Caller, Silence, reports_failure, send
-from .handshake import Greeting, Handshake
+from .exchange import PLAIN, Caller, parse_result
+from .handshake import Greeting, greet
 from .held import Held
 from .listening import Subscriptions
 from .options import Options
@@ -33,50 +31,47 @@ from .transport import Opener, SessionLost, Transport
 if TYPE_CHECKING:
     from .._protocol.tracing import Tracer
 
-CONNECT_TIMEOUT = 120.0
 _READS = LISTS | {"resources/read", "tasks/get"}
 
 
 class Link:
-    #: These two are from the last handshake that succeeded.
+    """It is ready from the end of a handshake until the next begins or the connection ends."""
+
+    #: These four are from the last handshake that succeeded.
     greeting: Greeting
     transport: Transport
-    _greeted: Connection | None = None
-    _tracer: Tracer | None = None
+    held: Held
+    _meta: Raw | None
+    #: Lists the tools anew, so that the cache knows their headers. `Client` provides it.
+    relist: Callable[[], Awaitable[object]]
+    _tracer: "Tracer | None" = None
 
     def __init__(
         self, target: Opener, nursery: trio.Nursery, options: Options, answers: Answers
     ) -> None:
-        self.target, self.options, self.answers = target, options, answers
+        self._target, self._options, self.answers = target, options, answers
         self._nursery, self._context = nursery, copy_context()
         self.events: History[Event] = History()
         self.cache = Cache()
-        self.held = Held(self)
         self.subscriptions = Subscriptions(self)
-        self.connection = Connection(self)
+        self.connection = Connection(
+            options, answers, count(1), self.events, self.subscriptions.changed, self._ended
+        )
         #: Counts handshakes, so that a caller can tell whether one came after its request.
         self.generation = 0
         self.sent = self.in_flight = 0
-        self.is_ready = False
+        self.is_ready = self._wants_session = False
+        #: Why the link is not ready, or last was not.
+        self._failure: MCPError = TransportError("The client is not connected")
         self.closing = trio.Event()
-        self.ids = count(1)
+        self._handshake: trio.Event | None = None
+        self._dependents: dict[trio.CancelScope, Callable[[], None]] = {}
         self._idle_timeout = options.get("idle_timeout")
         self._hears_all = bool(options.keys() & {"on_log", "on_notification"})
-        #: Why the link is not ready, or last was not.
-        self.failure: MCPError = TransportError("The client is not connected")
-        self._wants_session = False
-        self._handshake: trio.Event | None = None
-        self._watching = trio.CancelScope()
-        self._meta: Raw | None = None
         if provider := options.get("trace"):
             from .._protocol.tracing import Tracer
 
             self._tracer = Tracer(provider)
-
-    @property
-    def is_open(self) -> bool:
-        """Whether `transport` still carries messages, even if a new handshake is under way."""
-        return self._greeted is not None and self._greeted.failure is None
 
     async def ready(self) -> Connection:
         """The connection, once any handshake under way has ended."""
@@ -85,8 +80,29 @@ class Link:
         while self._handshake is not None:
             await self._handshake.wait()
         if not self.is_ready:
-            raise unsent(self.failure)
+            raise unsent(self._failure)
         return self.connection
+
+    @contextmanager
+    def while_ready(self, give_up: Callable[[], None] = lambda: None) -> Iterator[None]:
+        """A block that fails as soon as the link is not ready.
+
+        If it ends early, for whatever reason, `give_up` is called while a message can still leave.
+        """
+        with trio.CancelScope() as scope:
+            self._dependents[scope] = give_up
+            try:
+                if not self.is_ready:
+                    self._interrupt(scope)
+                yield
+            except BaseException:
+                if not scope.cancel_called:
+                    give_up()
+                raise
+            finally:
+                del self._dependents[scope]
+        if scope.cancelled_caught:
+            raise copy(self._failure)
 
     def start_soon(self, function: Callable[..., Awaitable[object]], *args: Any) -> None:
         """Start work that is no caller's, and so must not see a caller's context variables."""
@@ -99,7 +115,7 @@ class Link:
             self.generation += 1
             self._disconnected(TransportError(reason))
             self.subscriptions.interrupt()
-            self.start_soon(self._renew, reason, reopen)
+            self.start_soon(self._renew, reason, reopen, self._handshake)
 
     def replace_session(self, error: SessionLost, generation: int) -> None:
         """Begin a handshake, unless one has begun since `generation`, which met with `error`."""
@@ -116,21 +132,8 @@ class Link:
             self.events.close()
             self.connection.end(failure)
 
-    def warn(self, reason: str) -> None:
-        logger.warning("%s", reason)
-        self.events.add(Event("warning", reason))
-
-    def ended(self, connection: Connection, failure: TransportError) -> None:
-        if connection is self.connection and self.is_ready:
-            self._disconnected(failure)
-
-    def changed(self, change: Change) -> None:
-        self.cache.invalidate(change)
-        if not self.is_ready or self.greeting.revision.has_sessions:
-            self.subscriptions.changed(change)
-
     def prepare(self, method: str, params: types.JSONObject, caller: Caller = PLAIN) -> Outgoing:
-        id = next(self.ids)
+        id = next(self.connection.ids)
         # Progress is also what shows that a slow call is not an idle one.
         wants_progress = self._idle_timeout is not None or caller.on_progress
         if not (wants_progress or "_meta" in params or caller.forward_to):
@@ -162,13 +165,13 @@ class Link:
                 if self._tracer is not None:
                     return await self._send_traced(self._tracer, method, params, caller)
                 outgoing = self.prepare(method, params, caller)
-                return await send(connection, outgoing, self._idle_timeout)
+                return await connection.send(outgoing, self._idle_timeout)
             except RemoteError as error:
                 # Headers that mirror arguments can be missing only if we did not know the tool.
                 if not (may_relist and error.code == HEADER_MISMATCH and method == "tools/call"):
                     raise
                 may_relist = False
-                await listing.get_all(self, "tools", refresh=True)
+                await self.relist()
             except TransportError as error:
                 if isinstance(error, SessionLost) and not error.may_have_run:
                     self.replace_session(error, generation)
@@ -181,98 +184,95 @@ class Link:
                 self.in_flight -= 1
 
     async def _send_traced(
-        self, tracer: Tracer, method: str, params: types.JSONObject, caller: Caller
+        self, tracer: "Tracer", method: str, params: types.JSONObject, caller: Caller
     ) -> Raw:
         name = params.get("name", params.get("uri"))
         with tracer.span(method, name, self.greeting.revision.version) as span:
             meta = {**(params.get("_meta") or {}), **span.carrier()}
             outgoing = self.prepare(method, {**params, "_meta": meta} if meta else params, caller)
             span.set_request_id(outgoing.id)
-            result = await send(self.connection, outgoing, self._idle_timeout)
-            if method == "tools/call" and reports_failure(result):
+            result = await self.connection.send(outgoing, self._idle_timeout)
+            fields = parse_result(result, dict[str, Raw], method) if method == "tools/call" else {}
+            if fields.get("isError") == Raw(b"true"):
                 span.tool_failed()
             return result
 
-    async def _renew(self, reason: str, reopen: bool) -> None:
+    async def _renew(self, reason: str, reopen: bool, done: trio.Event) -> None:
         try:
-            await self._connect(reason, reopen)
-            if self.connection.failure is not None:
-                raise self.connection.failure
-            self._connected()
+            self._connected(await self._connect(reason, reopen))
         except Exception as error:
-            if not isinstance(error, MCPError):  # from the user's own auth flow or transport
-                self.connection.broke(error)
-                error = self.connection.failure or self.failure
+            # Any other comes from the user's own auth flow or transport.
+            failure = error if isinstance(error, MCPError) else self.connection.end(error)
             if not self.closing.is_set():
-                self.failure = error
-                self.events.add(Event("disconnected", str(error)))
+                self._failure = failure
+                self.events.add(Event("disconnected", str(failure)))
         finally:
             # A session that could not be replaced just now is tried for again by the next call.
             self._wants_session = not (reopen or self.is_ready or self.connection.failure)
-            assert self._handshake is not None
-            self._handshake.set()
             self._handshake = None
+            done.set()
 
-    async def _connect(self, reason: str, reopen: bool) -> None:
-        era = self.options.get("era", "auto")
-        if self._greeted is not None and (not reopen or isinstance(self.target, Given)):
-            return await self._greet(self.greeting.revision.version)
+    async def _connect(self, reason: str, reopen: bool) -> Greeting:
+        if self.generation > 1 and (not reopen or isinstance(self._target, Given)):
+            return await greet(self.connection, self.greeting.revision.version)
+        era = self._options.get("era", "auto")
         try:
-            await self._open(reason)
-            await self._greet(era)
+            return await self._open(reason, era)
         except TransportError:
-            died = isinstance(self.target, Stdio) and self.connection.failure is not None
-            if not (died and era == "auto"):
+            if not (era == "auto" and isinstance(self._target, Stdio) and self.connection.failure):
                 raise
             # Some legacy servers exit on the probe, or on the line after it.
-            await self._open(reason)
-            await self._greet("legacy")
+            return await self._open(reason, "legacy")
 
-    async def _open(self, reason: str) -> None:
+    async def _open(self, reason: str, era: str) -> Greeting:
         if self.connection.opened.is_set():
             self.connection.end(TransportError(reason))
             await self.connection.closed.wait()
             if self.closing.is_set():
-                raise self.failure
-            self.connection = Connection(self)
-        self.start_soon(self.connection.run)
+                raise self._failure
+            self.connection = replace(self.connection)  # a new one, with the same fields
+        self.start_soon(self.connection.run, self._target)
         await self.connection.opened.wait()
         if self.connection.failure is not None:
             raise self.connection.failure
+        return await greet(self.connection, era)
 
-    async def _greet(self, era: str) -> None:
-        timeout = self.options.get("connect_timeout", CONNECT_TIMEOUT)
-        with self.connection.timers.limit(timeout):
-            self.greeting = await Handshake(self, self.connection).run(era)
-            return
-        raise TransportError(f"The server did not answer within {timeout:g} s (connect_timeout)")
-
-    def _connected(self) -> None:
-        revision = self.greeting.revision
+    def _connected(self, greeting: Greeting) -> None:
+        connection, revision = self.connection, greeting.revision
+        if connection.failure is not None:
+            raise connection.failure
+        self.greeting, self.transport = greeting, connection.transport
         meta = self.answers.meta(revision, None)
         self._meta = None if revision.has_sessions else Raw(codec.encode(meta))
+        self.held = Held(connection, greeting.capabilities, self.prepare)
+        connection.release = self.held.release
         self.cache.clear()
-        self._greeted, self.transport = self.connection, self.connection.transport
         self.is_ready = True
         self.events.add(Event("connected", f"Speaking revision {revision.version}"))
-        callbacks = self.options.keys() & {"on_elicit", "on_sample", "roots"} or self._hears_all
+        callbacks = self._options.keys() & {"on_elicit", "on_sample", "roots"} or self._hears_all
         if callbacks and revision.has_sessions:
-            self._watching = trio.CancelScope()
-            self.connection.nursery.start_soon(self._watch, self.connection, self._watching)
+            connection.nursery.start_soon(self._watch, self.generation)
+
+    def _ended(self, failure: TransportError) -> None:
+        if self.is_ready:  # Else a handshake reports it, or the link is closing.
+            self._disconnected(failure)
 
     def _disconnected(self, failure: TransportError) -> None:
-        self.failure = failure
-        self._watching.cancel()
-        self.held.interrupt()
+        self._failure = failure
+        for scope in self._dependents:
+            self._interrupt(scope)
         if self.is_ready:
             self.is_ready = False
             self.events.add(Event("disconnected", str(failure)))
 
-    async def _watch(self, connection: Connection, scope: trio.CancelScope) -> None:
-        generation = self.generation
+    def _interrupt(self, scope: trio.CancelScope) -> None:
+        self._dependents[scope]()
+        scope.cancel()
+
+    async def _watch(self, generation: int) -> None:
         try:
-            with scope:
-                await connection.transport.watch(trio.TASK_STATUS_IGNORED)
+            with self.while_ready():
+                await self.transport.watch(trio.TASK_STATUS_IGNORED)
         except SessionLost as error:
             self.replace_session(error, generation)
         except MCPError:

@@ -17,7 +17,7 @@ from .._protocol import changes
 from .._protocol.changes import Change
 from ..errors import DecodeError, MCPError, TransportError
 from .connection import Connection
-from .exchange import lacking, parse_result, send
+from .exchange import lacking, parse_result
 from .transport import SessionLost
 
 if TYPE_CHECKING:
@@ -61,9 +61,15 @@ class Subscriptions(Listeners):
             self.open.remove(subscription)
             subscription.scope.cancel()
 
-    def changed(self, change: Change) -> None:
-        for wanted in _covering(change):
-            self.publish(change, to=wanted)
+    def changed(self, change: Change | None) -> None:
+        """Hear of a change that belongs to no request. After `None`, anything may have changed."""
+        if change is None:
+            self._link.cache.clear()
+            return self.publish_all()
+        self._link.cache.invalidate(change)
+        if not self._link.is_ready or self._link.greeting.revision.has_sessions:
+            for wanted in _covering(change):
+                self.publish(change, to=wanted)
 
     def interrupt(self) -> None:
         """A new handshake has begun, after which each listener subscribes again."""
@@ -125,6 +131,7 @@ class Subscription(Listener):
             connection = await link.ready()
             generation, in_session = link.generation, link.greeting.revision.has_sessions
             try:
+                # Not `while_ready`, which would drop the last changes of a wire that has ended.
                 with trio.CancelScope() as self.attempt:
                     return await (self._in_session if in_session else self._by_request)(connection)
             except TransportError as error:
@@ -152,7 +159,7 @@ class Subscription(Listener):
 
         outgoing = self._link.prepare(method, {"notifications": changes.to_filter(self.wanted)})
         outgoing.on_message = receive
-        await send(connection, outgoing, None)
+        await connection.send(outgoing)
 
     async def _in_session(self, connection: Connection) -> None:
         async with open_nursery() as nursery:

@@ -1,22 +1,17 @@
 """Lists and reads: pages, cache hints, and entries that are malformed."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, get_args
 
 import trio
-from msgspec import Raw
+from msgspec import Raw, structs
 
 from .. import codec, types
 from ..errors import DecodeError, InvalidParamsError, ProtocolError
-from . import rounds
 from .cache import KnownTool
 from .exchange import PLAIN, Caller, parse_result
-
-if TYPE_CHECKING:
-    from .link import Link
+from .link import Link
+from .rounds import Parse, see_through
 
 T = TypeVar("T", bound=types.CacheableResult)
 MAX_PAGES = 10_000
@@ -25,29 +20,19 @@ MAX_PAGES = 10_000
 class Listing(NamedTuple):
     method: str
     result: Any
-    field: str
-    wire_field: str
-    entry: Any
 
 
+#: By kind, which is also the name of the result's first field: the one that holds the entries.
 LISTINGS = {
-    "tools": Listing("tools/list", types.ListToolsResult, "tools", "tools", types.Tool),
-    "prompts": Listing("prompts/list", types.ListPromptsResult, "prompts", "prompts", types.Prompt),
-    "resources": Listing(
-        "resources/list", types.ListResourcesResult, "resources", "resources", types.Resource
-    ),
-    "resource_templates": Listing(
-        "resources/templates/list",
-        types.ListResourceTemplatesResult,
-        "resource_templates",
-        "resourceTemplates",
-        types.ResourceTemplate,
-    ),
+    "tools": Listing("tools/list", types.ListToolsResult),
+    "prompts": Listing("prompts/list", types.ListPromptsResult),
+    "resources": Listing("resources/list", types.ListResourcesResult),
+    "resource_templates": Listing("resources/templates/list", types.ListResourceTemplatesResult),
 }
 
 
 async def get_all(link: Link, kind: str, refresh: bool, max_pages: int = MAX_PAGES) -> list[Any]:
-    listing = LISTINGS[kind]
+    method = LISTINGS[kind].method
     entries: list[Any] = []
     cursor: str | None = None
     seen: set[str] = set()
@@ -55,28 +40,28 @@ async def get_all(link: Link, kind: str, refresh: bool, max_pages: int = MAX_PAG
         # If it does mean the end, following it brings an error or nothing new.
         may_be_end = cursor == "" and link.greeting.revision.empty_cursor_may_end
         try:
-            page = await get_page(link, listing, cursor, refresh)
+            page = await get_page(link, kind, cursor, refresh)
         except InvalidParamsError:
             if may_be_end:
                 return entries
             raise
-        found = getattr(page, listing.field)
+        found = getattr(page, kind)
         if may_be_end and {*map(codec.encode, found)} <= {*map(codec.encode, entries)}:
             return entries
         entries += found
         if (cursor := page.next_cursor) is None:
             return entries
         if cursor in seen:
-            raise ProtocolError(f"{listing.method} repeats the cursor {cursor!r:.100}")
+            raise ProtocolError(f"{method} repeats the cursor {cursor!r:.100}")
         seen.add(cursor)
-    raise ProtocolError(f"{listing.method} has more than {max_pages} pages (max_pages)")
+    raise ProtocolError(f"{method} has more than {max_pages} pages (max_pages)")
 
 
-async def get_page(link: Link, listing: Listing, cursor: str | None, refresh: bool) -> Any:
+async def get_page(link: Link, kind: str, cursor: str | None, refresh: bool) -> Any:
     params = {} if cursor is None else {"cursor": cursor}
-    parse = partial(_parse_page, link, listing)
-    page = await fetch(link, listing.method, params, PLAIN, refresh, parse)
-    if isinstance(page, types.ListToolsResult):
+    parse = partial(_parse_page, link, *LISTINGS[kind])
+    page = await fetch(link, LISTINGS[kind].method, params, PLAIN, refresh, parse)
+    if kind == "tools":
         page.tools = [tool for tool in page.tools if _learn(link, tool)]
     return page
 
@@ -87,34 +72,34 @@ async def fetch(
     params: types.JSONObject,
     caller: Caller,
     refresh: bool,
-    parse: Callable[[Raw | bytes], T],
+    parse: Parse[T],
 ) -> T:
     """A cacheable result: from the cache while it is fresh, else from the server."""
+    link.greeting.require(method)
     key, epoch = (method, params.get("cursor", params.get("uri"))), link.cache.epoch
     credential = link.connection.credential()
     if not refresh and link.is_ready and (cached := link.cache.get(key, credential)) is not None:
         await trio.lowlevel.checkpoint()
         return parse(cached)
-    result, raw = await rounds.see_through(link, method, params, caller, parse)
+    result, raw = await see_through(link, method, params, caller, parse)
     # What depended on answers is not for reuse.
     if raw is not None and link.cache.epoch == epoch:
         link.cache.put(key, raw, result, credential)
     return result
 
 
-def _parse_page(link: Link, listing: Listing, raw: Raw | bytes) -> Any:
+def _parse_page(link: Link, method: str, result: Any, raw: Raw) -> Any:
     try:
-        return parse_result(raw, listing.result, listing.method)
+        return parse_result(raw, result, method)
     except ProtocolError:
-        members = parse_result(raw, dict[str, Raw], listing.method)
-    entries = parse_result(members.get(listing.wire_field, b"null"), list[Raw], listing.method)
-    rest = codec.encode({**members, listing.wire_field: []})
-    page = parse_result(rest, listing.result, listing.method)
+        members, field = parse_result(raw, dict[str, Raw], method), structs.fields(result)[0]
+    entries = parse_result(members.get(field.encode_name, b"null"), list[Raw], method)
+    page = parse_result(codec.encode({**members, field.encode_name: []}), result, method)
     for entry in entries:
         try:
-            getattr(page, listing.field).append(codec.parse(entry, listing.entry))
+            getattr(page, field.name).append(codec.parse(entry, get_args(field.type)[0]))
         except DecodeError as error:
-            link.warn(f"Left out {_name_of(entry)} from {listing.method}: {error}")
+            link.connection.warn(f"Left out {_name_of(entry)} from {method}: {error}")
     return page
 
 
@@ -130,10 +115,9 @@ def _learn(link: Link, tool: types.Tool) -> bool:
     try:
         if tool.input_schema.get("type", "object") != "object":
             raise ValueError("its input schema is not that of an object")
-        link.cache.tools[tool.name] = KnownTool(
-            link.transport.bindings_of(tool), tool.output_schema
-        )
+        bindings = link.transport.bindings_of(tool)
     except ValueError as error:
-        link.warn(f"Left out {tool.name!r:.200} from tools/list: {error}")
+        link.connection.warn(f"Left out {tool.name!r:.200} from tools/list: {error}")
         return False
+    link.cache.tools[tool.name] = KnownTool(bindings, tool.output_schema)
     return True

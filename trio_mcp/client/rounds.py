@@ -1,9 +1,9 @@
 """Seeing a request through: input rounds and tasks, until its result is complete."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, TypeVar
 
 import trio
 from msgspec import Raw
@@ -11,37 +11,139 @@ from msgspec import Raw
 from .. import codec, types
 from .._concurrency import call_back
 from .._protocol.revisions import ASKING
-from ..errors import ProtocolError, RPCError, ToolError
+from ..errors import ProtocolError, RPCError, ToolError, TransportError
 from ..tools.context import OnProgress
 from .exchange import PLAIN, Caller, parse_result
-
-if TYPE_CHECKING:
-    from .link import Link
+from .link import Link
 
 T = TypeVar("T")
+Parse = Callable[[Raw], T]
 MAX_ROUNDS = 10_000
 _MAX_EMPTY_ROUNDS = 100
 _DEFAULT_POLL_MS = 1000
 
 
-def result_type(result: Raw | bytes, method: str) -> str:
+async def see_through(
+    link: Link, method: str, params: types.JSONObject, caller: Caller, parse: Parse[T]
+) -> tuple[T, Raw | None]:
+    """Send a request and return its final result, with the bytes if it needed nothing more."""
+    first = await link.request(method, params, caller)
+    if (result := if_complete(first, method, parse)) is not None:
+        return result, first
+    return parse(await complete(link, method, params, caller, first)), None
+
+
+def if_complete(first: Raw, method: str, parse: Parse[T]) -> T | None:
+    """Most results are complete at once, and are then read only once."""
+    try:
+        result: Any = parse(first)
+    except ProtocolError:
+        if _result_type(first, method) == "complete":
+            raise
+        return None
+    said = result.get("resultType") if type(result) is dict else getattr(result, "result_type", "")
+    return result if said is None or said == "complete" else None
+
+
+async def complete(
+    link: Link, method: str, params: types.JSONObject, caller: Caller, result: Raw
+) -> Raw:
+    """The final result of a request whose first answer was `result`. Leaving cancels a task."""
+    result = await _answer_rounds(link, method, params, caller, result)
+    if (kind := _result_type(result, method)) == "complete":
+        return result
+    if kind != "task" or method != "tools/call":
+        raise ProtocolError(f"The result of {method} has the unexpected type {kind!r:.100}")
+    task = parse_result(result, types.Task, method)
+    with _attending(link, result, caller):
+        task = await _follow(link, task.task_id, caller, task)
+    return _outcome(task)
+
+
+def parse_tool_result(result: Raw | None) -> types.CallToolResult:
+    return parse_result(result, types.CallToolResult, "tools/call")
+
+
+def checked(
+    link: Link, name: str, result: types.CallToolResult, check: bool
+) -> types.CallToolResult:
+    if not result.is_error:
+        link.cache.check_output(name, result)
+    elif check:
+        raise ToolError(result.text or f"{name or 'The tool'} failed", result)
+    return result
+
+
+class Task:
+    """A tool call that can be left and come back to, from any client, by its `id`.
+
+    `id` is `None` if the server answered at once.
+    """
+
+    def __init__(self, link: Link, id: str | None, name: str, result: Raw | None = None) -> None:
+        self._link, self.id, self._name, self._result = link, id, name, result
+
+    async def status(self) -> types.TaskStatus:
+        await trio.lowlevel.checkpoint()
+        if self.id is None:
+            return "completed"
+        return (await _get_task(self._link, self.id, PLAIN)).status
+
+    async def result(
+        self, *, on_progress: OnProgress | None = None, check: bool = True
+    ) -> types.CallToolResult:
+        """Wait for the result, answering questions meanwhile. Leaving does not cancel the task."""
+        await trio.lowlevel.checkpoint()
+        result = self._result
+        if self.id is not None:
+            await self._link.ready()
+            with _attending(self._link, None, PLAIN):
+                result = _outcome(await _follow(self._link, self.id, Caller(on_progress), None))
+        return checked(self._link, self._name, parse_tool_result(result), check)
+
+    async def cancel(self) -> None:
+        await trio.lowlevel.checkpoint()
+        if self.id is not None:
+            await self._link.request("tasks/cancel", {"taskId": self.id})
+
+
+async def start_task(link: Link, params: types.JSONObject) -> Task:
+    method = "tools/call"
+    result = await _answer_rounds(link, method, params, PLAIN, await link.request(method, params))
+    if _result_type(result, method) != "task":
+        return Task(link, None, params["name"], result)
+    return Task(link, parse_result(result, types.Task, method).task_id, params["name"])
+
+
+def _result_type(result: Raw, method: str) -> str:
     return parse_result(result, types.Result, method).result_type or "complete"
 
 
-async def answer_rounds(
+@contextmanager
+def _attending(link: Link, result: Raw | None, caller: Caller) -> Iterator[None]:
+    """While we answer or poll. If that ends early, the call that gave `result` is released."""
+    try:
+        with link.while_ready(partial(link.held.release, result, caller.headers)):
+            yield
+    except TransportError as error:
+        error.may_have_run = True  # whatever became of this one request
+        raise
+
+
+async def _answer_rounds(
     link: Link, method: str, params: types.JSONObject, caller: Caller, result: Raw
 ) -> Raw:
     """Answer and retry for as long as `result` is `input_required`."""
     empty_rounds = 0
     for _ in range(MAX_ROUNDS):
-        if result_type(result, method) != "input_required" or method not in ASKING:
+        if _result_type(result, method) != "input_required" or method not in ASKING:
             return result
         asked = parse_result(result, types.InputRequiredResult, method)
         state = asked.request_state
         retry: types.JSONObject = {} if state is None else {"requestState": state}
         if not (asked.input_requests or retry) or empty_rounds == _MAX_EMPTY_ROUNDS:
             raise ProtocolError("The server wants input, and does not say what")
-        with link.held.attending(result, caller.headers):
+        with _attending(link, result, caller):
             if asked.input_requests:
                 retry["inputResponses"] = await _answers(link, asked.input_requests, caller)
             else:
@@ -55,62 +157,20 @@ async def _answers(link: Link, questions: types.InputRequests, caller: Caller) -
     return await link.answers.to(questions, link.greeting.revision, caller.forward_to)
 
 
-async def see_through(
-    link: Link,
-    method: str,
-    params: types.JSONObject,
-    caller: Caller,
-    parse: Callable[[Raw | bytes], T],
-) -> tuple[T, Raw | None]:
-    """Send a request and return its final result, with the bytes if it needed nothing more."""
-    first = await link.request(method, params, caller)
-    if (result := if_complete(first, method, parse)) is not None:
-        return result, first
-    return parse(await complete(link, method, params, caller, first)), None
-
-
-def if_complete(first: Raw, method: str, parse: Callable[[Raw | bytes], T]) -> T | None:
-    """Most results are complete at once, and are then read only once."""
-    try:
-        result: Any = parse(first)
-    except ProtocolError:
-        if result_type(first, method) == "complete":
-            raise
-        return None
-    said = result.get("resultType") if type(result) is dict else getattr(result, "result_type", "")
-    return result if said is None or said == "complete" else None
-
-
-async def complete(
-    link: Link, method: str, params: types.JSONObject, caller: Caller, result: Raw
-) -> Raw | bytes:
-    """The final result of a request whose first answer was `result`. Leaving cancels a task."""
-    result = await answer_rounds(link, method, params, caller, result)
-    if (kind := result_type(result, method)) == "complete":
-        return result
-    if kind != "task" or method != "tools/call":
-        raise ProtocolError(f"The result of {method} has the unexpected type {kind!r:.100}")
-    task = parse_result(result, types.Task, method)
-    with link.held.attending(result, caller.headers):
-        task = await follow(link, task.task_id, caller, task)
-    return _outcome(task)
-
-
-async def get_task(link: Link, id: str, caller: Caller) -> types.Task:
+async def _get_task(link: Link, id: str, caller: Caller) -> types.Task:
     result = await link.request("tasks/get", {"taskId": id}, caller)
     return parse_result(result, types.Task, "tasks/get")
 
 
-async def follow(link: Link, id: str, caller: Caller, seed: types.Task | None) -> types.Task:
-    """Poll a task, and answer its questions, until it has ended."""
+async def _follow(link: Link, id: str, caller: Caller, task: types.Task | None) -> types.Task:
+    """Poll a task, and answer its questions, until it has ended. `task` is its last known state."""
     answered: set[str] = set()
     message, updates = None, 0
-    task = seed
     while True:
         if task is not None and task.status in ("working", "input_required"):
             interval = _DEFAULT_POLL_MS if task.poll_interval_ms is None else task.poll_interval_ms
             await trio.sleep(min(max(interval, 1), 3_600_000) / 1000)
-        task = await get_task(link, id, caller)
+        task = await _get_task(link, id, caller)
         if task.status in ("completed", "cancelled", "failed"):
             return task
         if caller.on_progress and task.status_message not in (None, message):
@@ -123,48 +183,11 @@ async def follow(link: Link, id: str, caller: Caller, seed: types.Task | None) -
             task = None
 
 
-def _outcome(task: types.Task) -> bytes:
+def _outcome(task: types.Task) -> Raw:
     if task.status == "completed":
-        return codec.encode(task.result)
+        return Raw(codec.encode(task.result))
     if task.status == "cancelled":
         raise ToolError("The task was cancelled")
     if task.error is None:
         raise ProtocolError("The task failed, and the server does not say why")
     raise RPCError.received(task.error.code, task.error.message, task.error.data)
-
-
-Finish = Callable[[Raw | bytes, bool], types.CallToolResult]
-
-
-class Task:
-    """A tool call that can be left and come back to, from any client, by its `id`.
-
-    `id` is `None` if the server answered at once.
-    """
-
-    def __init__(self, link: Link, id: str | None, result: Raw | None, finish: Finish) -> None:
-        self.id = id
-        self._link, self._result, self._finish = link, result, finish
-
-    async def status(self) -> types.TaskStatus:
-        await trio.lowlevel.checkpoint()
-        if self.id is None:
-            return "completed"
-        return (await get_task(self._link, self.id, PLAIN)).status
-
-    async def result(
-        self, *, on_progress: OnProgress | None = None, check: bool = True
-    ) -> types.CallToolResult:
-        """Wait for the result, answering questions meanwhile. Leaving does not cancel the task."""
-        await trio.lowlevel.checkpoint()
-        if self.id is None:
-            return self._finish(self._result or b"", check)
-        await self._link.ready()
-        with self._link.held.attending(None, {}):
-            task = await follow(self._link, self.id, Caller(on_progress), None)
-        return self._finish(_outcome(task), check)
-
-    async def cancel(self) -> None:
-        await trio.lowlevel.checkpoint()
-        if self.id is not None:
-            await self._link.request("tasks/cancel", {"taskId": self.id})

@@ -1,11 +1,9 @@
 """The transport over a wire that all requests share: stdio, a stream, or memory."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import trio
 
@@ -19,10 +17,8 @@ from .._stream.pending import Answer, Outgoing
 from .._stream.wires import Wire
 from ..errors import INVALID_REQUEST, PARSE_ERROR, DecodeError, TransportError
 from .abandoned import Abandoned
+from .connection import Connection
 from .transport import MAX_QUESTIONS, Headers
-
-if TYPE_CHECKING:
-    from .connection import Connection
 
 # Seconds in which an answer can still show that an error without an id was about a notification.
 _DOUBT_TIME = 2.0
@@ -73,10 +69,10 @@ class WireTransport:
     def _logged(self, log: codec.Notification) -> None:
         """A log goes with a lone call's progress, or to the backlog. None overtakes another."""
         connection, lone = self._connection, self._claimant()
-        if lone and lone.on_message and (lone.forward_to or not connection.backlog.is_busy):
+        if lone and lone.on_message and (lone.forward_to or not connection.backlog.queue):
             return lone.deliver(log)
         oldest = next(self.peer.pending.calls(), None)
-        if oldest and not (oldest.forward_to or connection.backlog.is_busy):
+        if oldest and not (oldest.forward_to or connection.backlog.queue):
             for earlier in oldest.take_back(log.method):
                 connection.notified(earlier)
         connection.notified(log)
@@ -152,7 +148,7 @@ async def open_wire(
         try:
             await transport.peer.run(lambda: nursery.start_soon(report), grace=0, paced=False)
         except Exception as error:  # from a stream or channel of the user's
-            connection.broke(error)
+            connection.end(error)
 
     async with open_nursery() as nursery:
         nursery.start_soon(run)

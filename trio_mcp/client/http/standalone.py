@@ -93,7 +93,7 @@ class Standalone:
             except TransportError as error:
                 await source.resume(error)
                 if not source.parser.last_event_id:
-                    self._connection.missed_changes()
+                    self._connection.on_change(None)
                 continue
             for event in events:
                 if event.type == "message":
