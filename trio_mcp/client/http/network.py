@@ -9,12 +9,14 @@ import socket
 import ssl
 import time
 from collections import deque
+from functools import partial
 from urllib.request import getproxies, proxy_bypass
 
 import httpx
 
 from ..._protocol.hosts import is_loopback
 from ...auth.web import stock_tls
+from .response import HTTPResponse
 
 # Under the five seconds of common servers, which could else close a socket as we write to it.
 _KEEP_ALIVE = 4.0
@@ -102,8 +104,8 @@ class Network:
 
     async def send(
         self, request: httpx.Request, is_ours: bool, keeps_cookies: bool
-    ) -> tuple[httpx.Response, Lane | None]:
-        """The response, with its body unread, and the lane to `release` once it is closed."""
+    ) -> HTTPResponse:
+        """The response, with its body unread."""
         if self._given is not None or not is_ours:
             client = self.client()
             earlier = [] if keeps_cookies else list(client.cookies.jar)
@@ -115,7 +117,7 @@ class Network:
                 client.cookies.clear()  # httpx has stored them already.
                 for cookie in earlier:
                     client.cookies.jar.set_cookie(cookie)
-            return response, None
+            return HTTPResponse(response, None)
         lane = self._idle.pop()[1] if self._idle else self._new_lane()
         try:
             response = await lane.handle_async_request(request)
@@ -126,9 +128,9 @@ class Network:
         if keeps_cookies and any(name.lower() == b"set-cookie" for name, _ in response.headers.raw):
             self._cookies.extract_cookies(response)
             self._has_cookies = True
-        return response, lane
+        return HTTPResponse(response, partial(self._release, lane))
 
-    async def release(self, lane: Lane) -> None:
+    async def _release(self, lane: Lane) -> None:
         now = time.monotonic()
         self._idle.append((now, lane))
         while self._idle and (self._is_closed or self._idle[0][0] < now - _KEEP_ALIVE):

@@ -5,6 +5,8 @@ from contextlib import nullcontext, suppress
 import httpx
 import trio
 
+from ..._stream.exchange import Exchange
+from ..._stream.pending import Outgoing
 from ..._stream.wires import Tap
 from ...auth.flow import StoredAuth
 from ...auth.web import MAX_REDIRECTS, bare
@@ -39,6 +41,9 @@ class Origin:
         self.last_words = last_words
         self.is_stopped = False
         self.tap: Tap = connection.tap or (lambda direction, data: None)
+        #: A legacy server's open requests by id, each with the request of ours that it came with.
+        self.questions: dict[int | str, tuple[Exchange, Outgoing | None]] = {}
+        self.open_questions = 0  # More than those, if the server repeats an id.
         self._notices = trio.CapacityLimiter(turns.MAX_NOTICES)
         self._headers = {method: {**headers, **own} for method, own in _BY_METHOD.items()}
 
@@ -150,9 +155,8 @@ class Origin:
 
     async def _send(self, request: httpx.Request, is_ours: bool, is_shared: bool) -> HTTPResponse:
         try:
-            response, lane = await self._network.send(request, is_ours, keeps_cookies=is_shared)
+            return await self._network.send(request, is_ours, keeps_cookies=is_shared)
         except MCPError:
             raise
         except Exception as error:
             raise failed(error, request.url) from None
-        return HTTPResponse(response, lane, self._network)

@@ -1,7 +1,6 @@
 """One exchange over HTTP: a POST, and its response read as far as the answer."""
 
 from codecs import BOM_UTF8
-from contextlib import suppress
 
 import trio
 
@@ -9,24 +8,24 @@ from ... import codec
 from ..._protocol.headers import mirror
 from ..._protocol.sse import ServerEvent
 from ..._stream.pending import Answer, Outgoing
-from ...errors import DecodeError, MCPError, ProtocolError
+from ...errors import MCPError, ProtocolError
 from ..transport import Headers
 from .inbox import Inbox
 from .origin import Origin
-from .response import EVENTS, JSON, HTTPResponse
+from .response import EVENTS, JSON, HTTPResponse, rpc_error
 from .source import EventSource
 
 
-class Post:
-    """The modern form. `headers` are also those of everything else that is sent on its behalf."""
+class Post(Inbox):
+    """The modern form."""
 
+    outgoing: Outgoing
     may_be_asked = False
     failure: MCPError | None = None
 
-    def __init__(self, origin: Origin, inbox: Inbox, outgoing: Outgoing, headers: Headers) -> None:
-        self._origin, self._inbox, self._connection = origin, inbox, origin.connection
-        self.outgoing, self.headers = outgoing, {**outgoing.headers, **headers}
-        self.scope = trio.CancelScope()
+    def __init__(self, origin: Origin, outgoing: Outgoing, headers: Headers) -> None:
+        super().__init__(origin, {**outgoing.headers, **headers})
+        self.outgoing, self.scope = outgoing, trio.CancelScope()
 
     def fail(self, failure: MCPError) -> None:
         self.failure = failure
@@ -46,7 +45,7 @@ class Post:
             body = (await response.read(self._connection.max_message_size)).removeprefix(BOM_UTF8)
         finally:
             await response.aclose()
-        if (answer := await self._inbox.take(body, self, self.headers)) is None:
+        if (answer := await self.take(body)) is None:
             message = f"HTTP {response.status} holds no answer to the call: {body[:300]!r}"
             raise ProtocolError(message)
         return answer
@@ -56,7 +55,7 @@ class Post:
         # Headers must agree with the JSON, whatever objects it was made from.
         params = codec.parse(outgoing.data)["params"] if outgoing.bindings else outgoing.params
         mirrored = mirror(outgoing.method, params or {}, outgoing.bindings)
-        return await self._origin.send("POST", self.headers | mirrored, outgoing.data)
+        return await self._origin.send("POST", {**self.headers, **mirrored}, outgoing.data)
 
     async def _follow(self, response: HTTPResponse) -> Answer:
         connection = self._connection
@@ -66,9 +65,7 @@ class Post:
                 for event in await self._next_events(source):
                     if event.type == "endpoint" and connection.revision is None:
                         raise OldTransport("The server speaks HTTP+SSE")
-                    if event.type != "message":
-                        continue
-                    if answer := await self._inbox.take(event.data, self, self.headers):
+                    if event.type == "message" and (answer := await self.take(event.data)):
                         if source.response is not None and connection.failure is None:
                             connection.nursery.start_soon(source.response.finish)
                             source.response = None
@@ -81,22 +78,16 @@ class Post:
 
     async def _refusal(self, response: HTTPResponse) -> Answer:
         """The JSON-RPC error in a response that is not a success. Anything else is raised."""
-        body, error = await response.start(), None
+        body = await response.start()
         if response.status == 202 and self.outgoing.method == "server/discover":
             raise ProtocolError("The server took the request for a notification")
-        if response.status in (400, 404):
-            with suppress(DecodeError):
-                if isinstance(message := codec.decode(body), codec.ErrorResponse):
-                    error = message
-        if (answer := await self._as_answer(response, error)) is None:
+        if (answer := await self._error_in(response)) is None:
             raise await response.error()
         self._origin.tap("received", body)
         return answer
 
-    async def _as_answer(
-        self, response: HTTPResponse, error: codec.ErrorResponse | None
-    ) -> Answer | None:
-        return error
+    async def _error_in(self, response: HTTPResponse) -> codec.ErrorResponse | None:
+        return rpc_error(await response.start()) if response.status in (400, 404) else None
 
 
 class OldTransport(ProtocolError):

@@ -2,18 +2,16 @@
 
 import io
 import zlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 
 import httpx
 import trio
 
 from ... import codec
-from ..._protocol.sse import EventParser, ServerEvent
 from ...auth.discovery import Challenge
 from ...auth.web import bare
 from ...errors import AuthError, DecodeError, HTTPError, MCPError, ProtocolError, TransportError
-from .network import Lane, Network
 
 JSON, EVENTS = "application/json", "text/event-stream"
 _CHUNK = 2**16
@@ -42,10 +40,10 @@ def failed(error: Exception, url: httpx.URL) -> TransportError:
 
 
 class HTTPResponse:
-    """Whoever gets one must call `aclose` or `finish`."""
+    """Whoever gets one must call `aclose` or `finish`, which then `release` its socket."""
 
-    def __init__(self, raw: httpx.Response, lane: Lane | None, network: Network) -> None:
-        self.raw, self._lane, self._network = raw, lane, network
+    def __init__(self, raw: httpx.Response, release: Callable[[], Awaitable[None]] | None) -> None:
+        self.raw, self._release = raw, release
         self.status = raw.status_code
         self.is_success = 200 <= self.status < 300
         self.headers = {k.lower(): v for k, v in raw.headers.raw}
@@ -106,16 +104,6 @@ class HTTPResponse:
             body.write(chunk)
         return body.getvalue()
 
-    async def events(self, parser: EventParser) -> list[ServerEvent]:
-        """The next events that have data, or none at the end."""
-        while chunk := await self.receive():
-            try:
-                if events := [event for event in parser.feed(chunk) if event.data.strip()]:
-                    return events
-            except ProtocolError:
-                raise too_large(parser.limit) from None
-        return []
-
     async def start(self) -> bytes:
         """As much of an error's body as is worth waiting for."""
         if self._start is None:
@@ -134,9 +122,8 @@ class HTTPResponse:
         for secret in " ".join([*values, *request.url.params.values()]).split():
             text = text.replace(secret, "...") if len(secret) >= 8 else text
         error = HTTPError(self.status, headers, text[:_SHOWN])
-        with suppress(DecodeError):
-            if isinstance(message := codec.decode(text.encode()), codec.ErrorResponse):
-                error.args = (f"HTTP {self.status}: {message.error.message[:_SHOWN]!r}",)
+        if message := rpc_error(text.encode()):
+            error.args = (f"HTTP {self.status}: {message.error.message[:_SHOWN]!r}",)
         if self.status == 401:
             advice = f"Check the token, or sign in with `trio-mcp auth login {bare(request.url)}`"
         elif self.status == 403 and Challenge.of(headers).error == "insufficient_scope":
@@ -165,10 +152,17 @@ class HTTPResponse:
                 for _ in range(_CHUNK):
                     await anext(self._chunks)
         self._is_over = True
-        lane, self._lane = self._lane, None
+        release, self._release = self._release, None
         await self.raw.aclose()
-        if lane is not None:
-            await self._network.release(lane)
+        if release is not None:
+            await release()
+
+
+def rpc_error(body: bytes) -> codec.ErrorResponse | None:
+    with suppress(DecodeError):
+        if isinstance(message := codec.decode(body), codec.ErrorResponse):
+            return message
+    return None
 
 
 def too_large(limit: int) -> ProtocolError:

@@ -1,13 +1,13 @@
-"""ServerEvent streams that go on after their response has ended, which only the legacy era has."""
+"""Event streams that go on after their response has ended, which only the legacy era has."""
 
 import trio
 
 from ..._backoff import Backoff
 from ..._protocol.sse import EventParser, ServerEvent
-from ...errors import HTTPError, MCPError, TransportError
+from ...errors import HTTPError, MCPError, ProtocolError, TransportError
 from ..transport import Headers
 from .origin import Origin
-from .response import EVENTS, HTTPResponse
+from .response import EVENTS, HTTPResponse, too_large
 
 _FASTEST_POLL_MS = 100
 
@@ -21,7 +21,7 @@ class EventSource:
     """The events of one stream, over as many responses as it takes. It must be closed."""
 
     def __init__(self, origin: Origin, headers: Headers, response: HTTPResponse | None = None):
-        self._origin, self.headers, self.response = origin, headers, response
+        self._origin, self._headers, self.response = origin, headers, response
         self.parser = EventParser(origin.connection.max_message_size)
         self._retry: float | None = None
         self._backoff = Backoff()
@@ -30,7 +30,7 @@ class EventSource:
     async def open(self) -> HTTPResponse:
         last = self.parser.last_event_id
         self.parser = EventParser(self.parser.limit, last)
-        headers = {**self.headers, "last-event-id": last} if last else self.headers
+        headers = {**self._headers, "last-event-id": last} if last else self._headers
         self.response = response = await self._origin.send("GET", headers)
         self._backoff.opened()
         if response.status != 200 or response.type != EVENTS:
@@ -38,29 +38,28 @@ class EventSource:
         return response
 
     async def receive(self) -> list[ServerEvent]:
-        """The next events. When the response ends, this raises `TransportError`."""
+        """The next events that have data. When the response ends, this raises `TransportError`."""
         assert self.response is not None
-        if events := await self.response.events(self.parser):
-            self._backoff.failures = 0
-            return events
+        while chunk := await self.response.receive():
+            try:
+                events = [event for event in self.parser.feed(chunk) if event.data.strip()]
+            except ProtocolError:
+                raise too_large(self.parser.limit) from None
+            if events:
+                self._backoff.failures = 0
+                return events
         if (self.parser.retry or 0) >= _FASTEST_POLL_MS:
             self._backoff.failures = 0  # The server has chosen to be polled.
         raise TransportError("The server ended the stream without an answer")
 
-    async def resume(self, error: TransportError) -> None:
-        """Open the stream again after `error`, or raise why that cannot be done."""
+    async def keep_trying(self, error: TransportError | None = None) -> HTTPResponse:
+        """Open the stream, at first or again after `error`, or raise why that cannot be done."""
         while True:
-            await self.aclose()
-            if self.parser.retry is not None:
-                self._retry = self.parser.retry / 1000
-            if (delay := self._backoff.next_delay()) is None:
-                raise TransportError(f"The stream broke {self._backoff.failures} times: {error}")
-            if self._retry is not None:
-                delay = max(self._retry, delay if self._backoff.failures > 1 else 0)
-            await trio.sleep(delay)
+            if error is not None:
+                await self.aclose()
+                await trio.sleep(self._delay_after(error))
             try:
-                await self.open()
-                return
+                return await self.open()
             except TransportError as failure:
                 if is_final(failure):
                     raise
@@ -70,3 +69,12 @@ class EventSource:
         response, self.response = self.response, None
         if response is not None:
             await response.aclose()
+
+    def _delay_after(self, error: TransportError) -> float:
+        if self.parser.retry is not None:
+            self._retry = self.parser.retry / 1000
+        if (delay := self._backoff.next_delay()) is None:
+            raise TransportError(f"The stream broke {self._backoff.failures} times: {error}")
+        if self._retry is None:
+            return delay
+        return max(self._retry, delay) if self._backoff.failures > 1 else self._retry

@@ -13,7 +13,6 @@ from ..transport import Headers
 from ..wire import WireTransport
 from . import turns
 from .fallback import run_fallback
-from .inbox import Inbox
 from .legacy import LegacyPost, LegacySession
 from .origin import Origin
 from .post import OldTransport, Post
@@ -24,8 +23,8 @@ class Streamable:
     probe_timeout = 30.0
 
     def __init__(self, origin: Origin) -> None:
-        self._origin, self._connection, self._inbox = origin, origin.connection, Inbox(origin)
-        self.session = LegacySession(origin, self._inbox)
+        self._origin, self._connection = origin, origin.connection
+        self.session = LegacySession(origin)
         self._posts: set[Post] = set()
         self._turns = trio.Semaphore(turns.MAX_CALLS)
 
@@ -37,7 +36,7 @@ class Streamable:
         if outgoing.method == "initialize":
             return await self._initialize(outgoing)
         if headers := self._modern_headers(outgoing):
-            post = Post(self._origin, self._inbox, outgoing, headers)
+            post = Post(self._origin, outgoing, headers)
         else:
             post = LegacyPost(self.session, outgoing)
         is_free = self._connection.revision is None or outgoing.method in turns.FREE_METHODS
