@@ -7,7 +7,7 @@ To read it, follow a call down. Each module builds on those below it.
     listing     pages, and the `cache`
     rounds      input rounds and tasks, until a result is complete
     link        one request, on whichever connection is current; it keeps the `listening` going
-    held        letting go of a call that the server holds for us
+    held        calls that the server holds for us, and letting them go
     handshake   which revision a connection speaks
     exchange    what a caller wants beside the result
     connection  one life of a `transport`; hands what comes unasked to `answers` and `backlog`

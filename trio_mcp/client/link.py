@@ -1,9 +1,7 @@
 """A client's tie to its server over time: connections, handshakes, and sending again."""
 
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable
 from contextvars import copy_context
-from copy import copy
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -65,7 +63,6 @@ class Link:
         self._failure: MCPError = TransportError("The client is not connected")
         self.closing = trio.Event()
         self._handshake: trio.Event | None = None
-        self._dependents: dict[trio.CancelScope, Callable[[], None]] = {}
         self._idle_timeout = options.get("idle_timeout")
         self._hears_all = bool(options.keys() & {"on_log", "on_notification"})
         if provider := options.get("trace"):
@@ -82,27 +79,6 @@ class Link:
         if not self.is_ready:
             raise unsent(self._failure)
         return self.connection
-
-    @contextmanager
-    def while_ready(self, give_up: Callable[[], None] = lambda: None) -> Iterator[None]:
-        """A block that fails as soon as the link is not ready.
-
-        If it ends early, for whatever reason, `give_up` is called while a message can still leave.
-        """
-        with trio.CancelScope() as scope:
-            self._dependents[scope] = give_up
-            try:
-                if not self.is_ready:
-                    self._interrupt(scope)
-                yield
-            except BaseException:
-                if not scope.cancel_called:
-                    give_up()
-                raise
-            finally:
-                del self._dependents[scope]
-        if scope.cancelled_caught:
-            raise copy(self._failure)
 
     def start_soon(self, function: Callable[..., Awaitable[object]], *args: Any) -> None:
         """Start work that is no caller's, and so must not see a caller's context variables."""
@@ -259,20 +235,15 @@ class Link:
 
     def _disconnected(self, failure: TransportError) -> None:
         self._failure = failure
-        for scope in self._dependents:
-            self._interrupt(scope)
         if self.is_ready:
             self.is_ready = False
+            self.held.interrupt(failure)
             self.events.add(Event("disconnected", str(failure)))
 
-    def _interrupt(self, scope: trio.CancelScope) -> None:
-        self._dependents[scope]()
-        scope.cancel()
-
     async def _watch(self, generation: int) -> None:
+        """For the callbacks. It ends with its session."""
         try:
-            with self.while_ready():
-                await self.transport.watch(trio.TASK_STATUS_IGNORED)
+            await self.transport.watch(trio.TASK_STATUS_IGNORED)
         except SessionLost as error:
             self.replace_session(error, generation)
         except MCPError:

@@ -131,7 +131,6 @@ class Subscription(Listener):
             connection = await link.ready()
             generation, in_session = link.generation, link.greeting.revision.has_sessions
             try:
-                # Not `while_ready`, which would drop the last changes of a wire that has ended.
                 with trio.CancelScope() as self.attempt:
                     return await (self._in_session if in_session else self._by_request)(connection)
             except TransportError as error:

@@ -1,8 +1,6 @@
 """Seeing a request through: input rounds and tasks, until its result is complete."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import trio
@@ -11,7 +9,7 @@ from msgspec import Raw
 from .. import codec, types
 from .._concurrency import call_back
 from .._protocol.revisions import ASKING
-from ..errors import ProtocolError, RPCError, ToolError, TransportError
+from ..errors import ProtocolError, RPCError, ToolError
 from ..tools.context import OnProgress
 from .exchange import PLAIN, Caller, parse_result
 from .link import Link
@@ -55,7 +53,7 @@ async def complete(
     if kind != "task" or method != "tools/call":
         raise ProtocolError(f"The result of {method} has the unexpected type {kind!r:.100}")
     task = parse_result(result, types.Task, method)
-    with _attending(link, result, caller):
+    with link.held.attending(result, caller.headers):
         task = await _follow(link, task.task_id, caller, task)
     return _outcome(task)
 
@@ -67,6 +65,7 @@ def parse_tool_result(result: Raw | None) -> types.CallToolResult:
 def checked(
     link: Link, name: str, result: types.CallToolResult, check: bool
 ) -> types.CallToolResult:
+    """A tool's result, if it fits its schema. With `check`, one that reports failure is raised."""
     if not result.is_error:
         link.cache.check_output(name, result)
     elif check:
@@ -97,7 +96,7 @@ class Task:
         result = self._result
         if self.id is not None:
             await self._link.ready()
-            with _attending(self._link, None, PLAIN):
+            with self._link.held.attending(None, {}):
                 result = _outcome(await _follow(self._link, self.id, Caller(on_progress), None))
         return checked(self._link, self._name, parse_tool_result(result), check)
 
@@ -119,17 +118,6 @@ def _result_type(result: Raw, method: str) -> str:
     return parse_result(result, types.Result, method).result_type or "complete"
 
 
-@contextmanager
-def _attending(link: Link, result: Raw | None, caller: Caller) -> Iterator[None]:
-    """While we answer or poll. If that ends early, the call that gave `result` is released."""
-    try:
-        with link.while_ready(partial(link.held.release, result, caller.headers)):
-            yield
-    except TransportError as error:
-        error.may_have_run = True  # whatever became of this one request
-        raise
-
-
 async def _answer_rounds(
     link: Link, method: str, params: types.JSONObject, caller: Caller, result: Raw
 ) -> Raw:
@@ -143,7 +131,7 @@ async def _answer_rounds(
         retry: types.JSONObject = {} if state is None else {"requestState": state}
         if not (asked.input_requests or retry) or empty_rounds == _MAX_EMPTY_ROUNDS:
             raise ProtocolError("The server wants input, and does not say what")
-        with _attending(link, result, caller):
+        with link.held.attending(result, caller.headers):
             if asked.input_requests:
                 retry["inputResponses"] = await _answers(link, asked.input_requests, caller)
             else:

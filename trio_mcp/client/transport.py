@@ -43,7 +43,10 @@ class Transport(Protocol):
         """Send a message even if the connection is about to close, and ignore any answer."""
 
     async def watch(self, task_status: trio.TaskStatus[None]) -> None:
-        """Until cancelled, keep open the way for what a legacy server sends of its own accord."""
+        """Keep open the way for what a legacy server sends of its own accord, if that takes work.
+
+        It then lasts until it is cancelled, or raises when the way or the session is lost.
+        """
 
     def bindings_of(self, tool: types.Tool) -> Bindings:
         """The arguments to mirror in headers. Raises `ValueError` if that cannot be done."""

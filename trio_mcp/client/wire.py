@@ -47,8 +47,7 @@ class WireTransport:
         self.peer.outbox.post(codec.encode(message))
 
     async def watch(self, task_status: trio.TaskStatus[None]) -> None:
-        task_status.started()
-        await trio.sleep_forever()
+        task_status.started()  # The way is always open.
 
     def bindings_of(self, tool: types.Tool) -> Bindings:
         return {}
