@@ -16,7 +16,8 @@ import httpx
 
 from ..._protocol.hosts import is_loopback
 from ...auth.web import stock_tls
-from .response import HTTPResponse
+from ...errors import MCPError
+from .response import HTTPResponse, failed
 
 # Under the five seconds of common servers, which could else close a socket as we write to it.
 _KEEP_ALIVE = 4.0
@@ -106,29 +107,36 @@ class Network:
         self, request: httpx.Request, is_ours: bool, keeps_cookies: bool
     ) -> HTTPResponse:
         """The response, with its body unread."""
-        if self._given is not None or not is_ours:
-            client = self.client()
-            earlier = [] if keeps_cookies else list(client.cookies.jar)
-            # A plain `Auth` sets aside the client's own, which the caller has applied.
-            response = await client.send(
-                request, stream=True, auth=httpx.Auth(), follow_redirects=False
-            )
-            if not keeps_cookies and "set-cookie" in response.headers:
-                client.cookies.clear()  # httpx has stored them already.
-                for cookie in earlier:
-                    client.cookies.jar.set_cookie(cookie)
-            return HTTPResponse(response, None)
-        lane = self._idle.pop()[1] if self._idle else self._new_lane()
         try:
-            response = await lane.handle_async_request(request)
-        except BaseException:
-            await lane.aclose()
+            if self._given is not None or not is_ours:
+                return await self._send_by_client(request, keeps_cookies)
+            lane = self._idle.pop()[1] if self._idle else self._new_lane()
+            try:
+                response = await lane.handle_async_request(request)
+            except BaseException:
+                await lane.aclose()
+                raise
+            response.request = request
+            names = (name.lower() for name, _ in response.headers.raw)
+            if keeps_cookies and b"set-cookie" in names:
+                self._cookies.extract_cookies(response)
+                self._has_cookies = True
+        except MCPError:
             raise
-        response.request = request
-        if keeps_cookies and any(name.lower() == b"set-cookie" for name, _ in response.headers.raw):
-            self._cookies.extract_cookies(response)
-            self._has_cookies = True
+        except Exception as error:
+            raise failed(error, request.url) from None
         return HTTPResponse(response, partial(self._release, lane))
+
+    async def _send_by_client(self, request: httpx.Request, keeps_cookies: bool) -> HTTPResponse:
+        client = self.client()
+        earlier = [] if keeps_cookies else list(client.cookies.jar)
+        # A plain `Auth` sets aside the client's own, which the caller has applied.
+        raw = await client.send(request, stream=True, auth=httpx.Auth(), follow_redirects=False)
+        if not keeps_cookies and "set-cookie" in raw.headers:
+            client.cookies.clear()  # httpx has stored them already.
+            for cookie in earlier:
+                client.cookies.jar.set_cookie(cookie)
+        return HTTPResponse(raw, None)
 
     async def _release(self, lane: Lane) -> None:
         now = time.monotonic()

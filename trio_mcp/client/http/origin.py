@@ -70,7 +70,7 @@ class Origin:
         for _ in range(MAX_REDIRECTS + 1):
             request = self._network.build(method, url, merged, body)
             if auth is None:
-                response = await self._send(request, True, is_shared)
+                response = await self._network.send(request, True, is_shared)
             else:
                 response = await self._sign(request, auth, is_shared)
             if response.status not in (301, 302, 307, 308) or b"location" not in response.headers:
@@ -136,7 +136,7 @@ class Origin:
                 request = await anext(flow)
             while True:
                 is_ours = request.url is url or self._network.is_ours(request.url)
-                response = await self._send(request, is_ours, is_shared)
+                response = await self._network.send(request, is_ours, is_shared)
                 if request.method == "DELETE":  # Nobody signs in to say goodbye.
                     return response
                 try:
@@ -152,11 +152,3 @@ class Origin:
             raise failed(error, url) from None
         finally:
             await flow.aclose()
-
-    async def _send(self, request: httpx.Request, is_ours: bool, is_shared: bool) -> HTTPResponse:
-        try:
-            return await self._network.send(request, is_ours, keeps_cookies=is_shared)
-        except MCPError:
-            raise
-        except Exception as error:
-            raise failed(error, request.url) from None
