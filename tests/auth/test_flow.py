@@ -295,3 +295,59 @@ async def test_an_abandoned_sign_in_ends(net, autojump_clock):
     flow = net.oauth(hang, store=auth.MemoryStore())
     with pytest.raises(AuthError, match="Nobody signed in"):
         await net.call(flow)
+
+
+async def test_a_redirect_port_that_is_taken_is_named(net):
+    (taken,) = await trio.open_tcp_listeners(0, host="127.0.0.1")
+    async with taken:
+        uri = f"http://localhost:{taken.socket.getsockname()[1]}/back"
+        with pytest.raises(AuthError, match=f"Cannot listen at {uri}"):
+            await net.call(net.oauth(redirect_uri=uri))
+
+
+@pytest.mark.parametrize("is_taken", [False, True])
+async def test_a_step_up_registers_again_only_if_it_cannot_have_the_same_port(net, is_taken):
+    flow = net.oauth(redirect_uri="http://127.0.0.1:0/callback")
+    await net.call(flow)
+    header = {"www-authenticate": 'Bearer error="insufficient_scope", scope="write"'}
+    net.pages[SERVER] = lambda request: httpx.Response(403, headers=header)
+    port = httpx.URL(net.shown[0]["redirect_uri"]).port if is_taken else 0
+    (other,) = await trio.open_tcp_listeners(port, host="127.0.0.1")
+    async with other:
+        await net.call(flow)
+    assert len({query["redirect_uri"] for query in net.shown}) == 1 + is_taken
+    assert len(net.sent_to(f"{ISSUER}/register")) == 1 + is_taken
+
+
+async def test_a_server_that_wants_ever_more_scopes_gets_three_sign_ins(net):
+    def greedy(request):
+        challenge = f'Bearer error="insufficient_scope", scope="s{len(net.shown)}"'
+        return httpx.Response(403, headers={"www-authenticate": challenge})
+
+    net.pages[SERVER] = greedy
+    assert await net.call(net.oauth()) == 403
+    assert len(net.shown) == 3
+
+
+async def test_a_plain_403_is_not_cured_by_a_sign_in(net):
+    net.pages[SERVER] = httpx.Response(403)
+    assert await net.call(net.oauth()) == 403
+    assert not net.shown
+
+
+async def test_a_damaged_dpop_key_is_named(net):
+    store = auth.MemoryStore()
+    await store.save(SERVER, {"": auth.Credential("t", token_type="DPoP", dpop_key={"kty": "EC"})})
+    with pytest.raises(AuthError, match="DPoP key is damaged"):
+        await net.call(net.oauth(store=store))
+
+
+async def test_misuse_is_refused_at_once(net):
+    with pytest.raises(ValueError, match="redirect_uri"):
+        net.oauth(redirect_uri="http://app.example/back")
+    with pytest.raises(ValueError, match="client_metadata_url"):
+        net.oauth(client_metadata_url="https://app.example")
+    with pytest.raises(ValueError, match="one word"):
+        await net.oauth().save_token("two words")
+    with pytest.raises(TypeError, match="AsyncClient"):
+        httpx.Client(transport=httpx.MockTransport(net.serve)).get(SERVER, auth=net.oauth())

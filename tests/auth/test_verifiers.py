@@ -9,7 +9,7 @@ import pytest
 import trio
 from joserfc import jwk, jwt
 
-from tests.auth.stubs import ISSUER, SERVER, hang
+from tests.auth.stubs import ISSUER, ISSUER_METADATA, SERVER, hang
 from trio_mcp import auth
 from trio_mcp.errors import AuthError, TransportError
 
@@ -168,3 +168,11 @@ def test_a_key_tells_users_apart_and_ignores_the_token():
     keys = {auth.User(*fields).key for fields in [("a",), ("a", "b"), ("b", "a"), ("a", "None")]}
     assert len(keys) == 4
     assert auth.User("a", "b", scopes="read", expires_at=1).key in keys
+
+
+@pytest.mark.parametrize(("uri", "message"), [(None, "no jwks_uri"), (f"{KEYS}2", "HTTP 404")])
+async def test_the_log_says_why_there_are_no_keys(net, verifier, caplog, uri, message):
+    net.pages[ISSUER_METADATA]["jwks_uri"] = uri
+    with pytest.raises(TransportError):
+        await verifier.verify(sign())
+    assert message in caplog.text

@@ -142,7 +142,7 @@ class Web:
                 fetched = await self._send(
                     httpx.Request(method, url, headers=headers, content=body)
                 )
-        except httpx.InvalidURL:
+        except (httpx.InvalidURL, UnicodeError):  # httpx parses a redirect even so.
             raise AuthError(f"The redirects from {bare(url)} lead nowhere.") from None
         except (httpx.HTTPError, OSError, trio.TooSlowError) as error:
             reason = str(error) or f"no answer in {TIMEOUT} s"
