@@ -1,9 +1,9 @@
 from .browser import open_browser as open_browser
 from .flow import StoredAuth as StoredAuth
+from .grants import ClientCredentials as ClientCredentials
+from .grants import EnterpriseManaged as EnterpriseManaged
+from .grants import WorkloadIdentity as WorkloadIdentity
 from .jwt import JWTVerifier as JWTVerifier
-from .machine import ClientCredentials as ClientCredentials
-from .machine import EnterpriseManaged as EnterpriseManaged
-from .machine import WorkloadIdentity as WorkloadIdentity
 from .oauth import OAuth as OAuth
 from .store import Credential as Credential
 from .store import CredentialStore as CredentialStore

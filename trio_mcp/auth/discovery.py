@@ -1,7 +1,6 @@
 """From a refused request to the authorization server that can help (RFC 9728, RFC 8414)."""
 
 import re
-from collections.abc import Iterable
 from typing import NamedTuple, TypeVar
 
 import httpx
@@ -13,6 +12,9 @@ from .guard import METADATA_PATH
 from .web import Web, bare, origin, parse_url
 
 T = TypeVar("T")
+
+_OAUTH_PATH = "/.well-known/oauth-authorization-server"
+_OPENID_PATH = "/.well-known/openid-configuration"
 
 # A scheme, or a parameter with a quoted or a plain value.
 _ITEM = re.compile(r'([^\s,="]+)(\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^\s,]*)))?')
@@ -41,7 +43,7 @@ class Challenge(NamedTuple):
         return cls(found.get("error"), scopes, found.get("resource_metadata"), "dpop" in schemes)
 
 
-class _ResourceMetadata(msgspec.Struct):
+class ResourceMetadata(msgspec.Struct):
     resource: str
     authorization_servers: list[str]
     scopes_supported: list[str] | None = None
@@ -62,76 +64,56 @@ class IssuerMetadata(msgspec.Struct):
     authorization_response_iss_parameter_supported: bool | None = None
 
 
-class Discovery(NamedTuple):
-    resource: str
-    metadata: IssuerMetadata
-    scopes: frozenset[str] = frozenset()
-    dpop: bool = False
-    guessed: bool = False  # The server published nothing, so these are the defaults.
+class Guess(IssuerMetadata):
+    """Stands in for the metadata of a server that publishes none at all."""
+
+
+Discovery = tuple[ResourceMetadata, IssuerMetadata]
 
 
 async def discover(
     web: Web, server: httpx.URL, challenge: Challenge, issuer: str | None, preferred: str | None
 ) -> Discovery:
     """Find out who issues tokens for `server`. If `issuer` is given, no other will do."""
-    root = origin(server)
-    path = bare(server).removeprefix(root).rstrip("/")
-    urls = [root + METADATA_PATH + path, root + METADATA_PATH]
+    root, path = _split(server)
+    implied = ResourceMetadata(root + path, [issuer or root])
     if challenge.metadata_url:
-        urls = [challenge.metadata_url]
-    found = await _first(web, urls, _ResourceMetadata, required=bool(challenge.metadata_url))
-    if found is None:
-        # In revision 2025-03-26 a server is its own issuer, and even that metadata is optional.
-        metadata = await issuer_metadata(web, issuer) if issuer else await _own_metadata(web, root)
-        guess = IssuerMetadata(
-            issuer=root,
-            authorization_endpoint=f"{root}/authorize",
-            token_endpoint=f"{root}/token",
-            registration_endpoint=f"{root}/register",
-            code_challenge_methods_supported=["S256"],
-        )
-        return Discovery(root + path, metadata or guess, dpop=challenge.dpop, guessed=not metadata)
+        found = await _first(web, [challenge.metadata_url], ResourceMetadata)
+    else:
+        urls = [root + METADATA_PATH + path, root + METADATA_PATH]
+        found = await _first(web, urls, ResourceMetadata, default=implied)
+    if found is implied and not issuer:
+        return found, await _own_metadata(web, root)
 
+    name, issuers = bare(server), found.authorization_servers
     # Otherwise a server could have us fetch, and hand over, a token that is meant for another.
     if not f"{root}{path}/".startswith(bare(parse_url(found.resource)).rstrip("/") + "/"):
-        raise AuthError(
-            f"The metadata of {bare(server)} is for another resource, {found.resource!r}."
-        )
-    issuers = found.authorization_servers
+        raise AuthError(f"The metadata of {name} is for another resource, {found.resource!r}.")
     if not issuers:
-        raise AuthError(f"The metadata of {bare(server)} names no authorization server.")
+        raise AuthError(f"The metadata of {name} names no authorization server.")
     if issuer and issuer not in issuers:
-        raise AuthError(
-            f"The client is registered with {issuer!r}, but {bare(server)} uses {issuers!r}."
-        )
-    if not issuer:
-        issuer = preferred if preferred and preferred in issuers else issuers[0]
-    return Discovery(
-        found.resource,
-        await issuer_metadata(web, issuer),
-        frozenset(found.scopes_supported or ()),
-        challenge.dpop or bool(found.dpop_bound_access_tokens_required),
-    )
+        raise AuthError(f"The client is registered with {issuer!r}, but {name} uses {issuers!r}.")
+    usual = preferred if preferred and preferred in issuers else issuers[0]
+    return found, await issuer_metadata(web, issuer or usual)
 
 
 async def issuer_metadata(web: Web, issuer: str) -> IssuerMetadata:
-    url = parse_url(issuer)
-    root = origin(url)
-    path = bare(url).removeprefix(root).rstrip("/")
-    urls = [
-        f"{root}/.well-known/oauth-authorization-server{path}",
-        f"{root}/.well-known/openid-configuration{path}",
-        f"{root}{path}/.well-known/openid-configuration",
-    ]
-    metadata = await _first(web, urls, IssuerMetadata, required=True)
-    assert metadata
-    return _issued_by(metadata, issuer)
+    root, path = _split(parse_url(issuer))
+    urls = [root + _OAUTH_PATH + path, root + _OPENID_PATH + path, root + path + _OPENID_PATH]
+    return _issued_by(await _first(web, urls, IssuerMetadata), issuer)
 
 
-async def _own_metadata(web: Web, root: str) -> IssuerMetadata | None:
-    url = f"{root}/.well-known/oauth-authorization-server"
-    metadata = await _first(web, [url], IssuerMetadata, required=False)
-    return metadata and _issued_by(metadata, root, root + "/")
+async def _own_metadata(web: Web, root: str) -> IssuerMetadata:
+    """In revision 2025-03-26 a server is its own issuer, and even that metadata is optional."""
+    guess = Guess(
+        issuer=root,
+        authorization_endpoint=f"{root}/authorize",
+        token_endpoint=f"{root}/token",
+        registration_endpoint=f"{root}/register",
+        code_challenge_methods_supported=["S256"],
+    )
+    metadata = await _first(web, [root + _OAUTH_PATH], IssuerMetadata, default=guess)
+    return _issued_by(metadata, root, root + "/")
 
 
 def _issued_by(metadata: IssuerMetadata, *names: str) -> IssuerMetadata:
@@ -140,7 +122,13 @@ def _issued_by(metadata: IssuerMetadata, *names: str) -> IssuerMetadata:
     return metadata
 
 
-async def _first(web: Web, urls: Iterable[str], kind: type[T], *, required: bool) -> T | None:
+def _split(url: httpx.URL) -> tuple[str, str]:
+    """The origin and the path, between which a well-known name goes."""
+    return origin(url), bare(url).removeprefix(origin(url)).rstrip("/")
+
+
+async def _first(web: Web, urls: list[str], kind: type[T], default: T | None = None) -> T:
+    """The first document at any of `urls`. Without a `default`, there has to be one."""
     tried = []
     for url in dict.fromkeys(urls):
         fetched = await web.get(url)
@@ -148,6 +136,6 @@ async def _first(web: Web, urls: Iterable[str], kind: type[T], *, required: bool
         if fetched.status == 200 and fetched.body.lstrip().startswith(b"{"):
             return fetched.parse(kind)
         tried.append(f"{fetched.url} (HTTP {fetched.status})")
-    if required:
+    if default is None:
         raise AuthError(f"There is no metadata at {', '.join(tried)}.")
-    return None
+    return default

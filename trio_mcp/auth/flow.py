@@ -13,6 +13,7 @@ from typing import NoReturn
 import httpx
 import msgspec
 import trio
+from msgspec.structs import replace
 
 from ..errors import AuthError, MCPError
 from .discovery import Challenge, Discovery, discover
@@ -22,11 +23,6 @@ from .web import TIMEOUT, Web, bare, is_confidential, origin, parse_url
 MAX_RENEWALS = 3  # for one request
 
 logger = logging.getLogger("trio_mcp.auth")
-
-
-def server_key(url: httpx.URL) -> str:
-    """The name of a server in a store. The query stays, since it may select a tenant."""
-    return bare(url).rstrip("/") + (f"?{url.query.decode()}" if url.query else "")
 
 
 class StoredAuth(httpx.Auth):
@@ -49,9 +45,12 @@ class StoredAuth(httpx.Auth):
         self._url = parse_url(url, ValueError)
         self._origin = origin(self._url)
         self._is_confidential = is_confidential(self._url)
-        self._key = server_key(self._url)
+        # The server's name in the store. The query stays, since it may select a tenant.
+        query = self._url.query.decode()
+        self._key = bare(self._url).rstrip("/") + (f"?{query}" if query else "")
         self._store = FileStore() if store is None else store
-        self._web = Web(self._url, http, trusted_hosts)
+        self._web = Web(self._url, http)
+        self._web.trusted.update(trusted_hosts)
         self._lock = trio.Lock()
         self._loaded = False
         #: The credential that requests are signed with at present.
@@ -142,13 +141,12 @@ class StoredAuth(httpx.Auth):
     def _sign(self, request: httpx.Request, credential: Credential | None) -> None:
         if credential is None:
             return
-        token = credential.access_token
+        token, key = credential.access_token, credential.dpop_key
         request.headers["Authorization"] = f"{credential.token_type} {token}"
-        if credential.token_type == "DPoP" and credential.dpop_key:
+        if credential.token_type == "DPoP" and key:
             from .tokens import proof
 
-            key, method = credential.dpop_key, request.method
-            request.headers["DPoP"] = proof(key, method, request.url, self._nonce, token)
+            request.headers["DPoP"] = proof(key, request.method, request.url, self._nonce, token)
 
     async def _prepare(self) -> None:
         """Load or refresh the credential. If that fails, the request may yet work without it."""
@@ -188,7 +186,7 @@ class StoredAuth(httpx.Auth):
 
     async def _renew(self, used: Credential | None, challenge: Challenge, again: bool) -> bool:
         """Try for a better credential than `used`. `again` says that this request tried before."""
-        if _differs(await self._load(), used) and not self._due():
+        if await self._reload(used):
             return True
         current = self.current
         if challenge.error == "insufficient_scope":
@@ -200,8 +198,9 @@ class StoredAuth(httpx.Auth):
             return False
         found = None
         if current and current.refresh_token and not (again and current == self._refreshed):
-            found = await self._discover(challenge)  # The server may have changed its issuer.
-            if await self._refresh(used, found.metadata.issuer):
+            # The server may have changed its issuer.
+            found = _, metadata = await self._discover(challenge)
+            if await self._refresh(used, metadata.issuer):
                 return True
         return await self._grant(challenge, found)
 
@@ -214,43 +213,44 @@ class StoredAuth(httpx.Auth):
         return await discover(self._web, self._url, challenge, issuer, preferred)
 
     async def _refresh(self, stale: Credential | None, issuer: str | None = None) -> bool:
-        from . import tokens
+        from .tokens import IssuerError, request_token
 
         async with self._store.lock(self._key):
-            current = await self._load(issuer)
-            if _differs(current, stale) and not self._due():
+            if await self._reload(stale, issuer):
                 return True
+            current = self.current
             if not (current and current.refresh_token):
                 return False
             form = {"grant_type": "refresh_token", "refresh_token": current.refresh_token}
-            usable = msgspec.structs.replace(current, client=self._own(current.client))
+            client = current.client
+            if self._client and client:  # The configured secret may be newer than the stored one.
+                client = replace(self._client, auth_method=client.auth_method)
             # The old refresh token is spent once it is sent, so the new one must reach the store.
             with trio.move_on_after(2 * TIMEOUT, shield=True):
                 try:
-                    fresh = await tokens.request_token(self._web, usable, form)
-                except tokens.IssuerError as error:
+                    fresh = await request_token(self._web, replace(current, client=client), form)
+                except IssuerError as error:
                     logger.info("%s", error)
                     if error.code == "invalid_grant":
-                        await self._save(msgspec.structs.replace(current, refresh_token=None))
+                        await self._save(replace(current, refresh_token=None))
                     self._postponed = current
                     return False
                 self._refreshed = await self._save(fresh)
                 return True
         return False
 
-    def _own(self, stored: OAuthClient | None) -> OAuthClient | None:
-        """The configured client, whose secret may be newer than the stored one."""
-        if self._client and stored:
-            return msgspec.structs.replace(self._client, auth_method=stored.auth_method)
-        return stored
+    async def _reload(self, stale: Credential | None, issuer: str | None = None) -> bool:
+        """Load again, and say whether somebody has put a fresh credential in place of `stale`."""
+        new = await self._load(issuer)
+        old = stale and (stale.access_token, stale.expires_at)
+        return new is not None and (new.access_token, new.expires_at) != old and not self._due()
 
     async def _load(self, issuer: str | None = None) -> Credential | None:
+        """Make the newest credential current. It must be from `issuer` and our client's, if set."""
         found = [each for each in (await self._stored()).values() if issuer in (None, each.issuer)]
         if own := self._client:
-            ours = own.id, own.issuer
-            found = [
-                each for each in found if each.client and (each.client.id, each.issuer) == ours
-            ]
+            found = [each for each in found if each.issuer == own.issuer]
+            found = [each for each in found if each.client and each.client.id == own.id]
         self.current = found[-1] if found else None
         return self.current
 
@@ -259,21 +259,14 @@ class StoredAuth(httpx.Auth):
         # These hosts passed the address check at sign-in, if only on the user's word.
         for each in credentials.values():
             for url in filter(None, (each.issuer, each.token_endpoint)):
-                self._web.trust(parse_url(url).host)
+                self._web.trusted.add(parse_url(url).host)
         return credentials
 
     async def _save(self, credential: Credential) -> Credential:
         if credential.client:  # A private key stays where its owner keeps it.
-            client = msgspec.structs.replace(credential.client, private_key=None)
-            credential = msgspec.structs.replace(credential, client=client)
+            credential = replace(credential, client=replace(credential.client, private_key=None))
         credentials = await self._store.load(self._key)
         credentials.pop(credential.issuer, None)
         await self._store.save(self._key, {**credentials, credential.issuer: credential})
         self.current = credential
         return credential
-
-
-def _differs(new: Credential | None, old: Credential | None) -> bool:
-    if new is None or old is None:
-        return new is not None
-    return (new.access_token, new.expires_at) != (old.access_token, old.expires_at)

@@ -3,20 +3,19 @@
 import secrets
 from typing import Unpack
 
-import httpx
 import msgspec
 from authlib.oauth2.rfc7636 import create_s256_code_challenge
 
 from .._protocol.hosts import is_loopback
 from ..errors import AuthError
-from . import tokens
-from .browser import Callback, OpenURL, open_callback
-from .discovery import Discovery, IssuerMetadata
-from .grant import Grant, GrantOptions
+from .browser import OpenURL, open_callback
+from .discovery import Guess, IssuerMetadata
+from .grants import Grant, GrantOptions
 from .store import Credential, OAuthClient
-from .web import is_confidential, parse_url
+from .tokens import BASIC, POST, refusal, request_token
+from .web import JSON, is_confidential, parse_url
 
-_AUTH_METHODS = ("none", "client_secret_basic", "client_secret_post")
+_AUTH_METHODS = ("none", BASIC, POST)
 
 
 class _Registration(msgspec.Struct):
@@ -57,10 +56,7 @@ class OAuth(Grant):
         self._name = client_name
         self._redirect_uri = redirect_uri
 
-    async def _obtain(
-        self, draft: Credential, found: Discovery, working: Credential | None
-    ) -> Credential:
-        metadata = found.metadata
+    async def _obtain(self, draft: Credential, metadata: IssuerMetadata) -> Credential:
         if not metadata.authorization_endpoint:
             raise AuthError(f"The metadata of {draft.issuer!r} has no authorization_endpoint.")
         if "S256" not in (metadata.code_challenge_methods_supported or ()):
@@ -70,14 +66,10 @@ class OAuth(Grant):
         if scopes and "offline_access" in (metadata.scopes_supported or ()):
             scopes |= {"offline_access"}
 
-        # An issuer that has forgotten a client shows an error page and never calls back. So a
-        # registration is used again only while its token is known to work.
-        registered = working.redirect_uri if working else None
-        async with open_callback(self._redirect_uri, registered) as callback:
-            client = draft.client
-            if not client and working and registered == callback.uri:
-                client = working.client
-            client = client or await self._register(found, callback.uri)
+        async with open_callback(self._redirect_uri, draft.redirect_uri) as callback:
+            # A client that we registered earlier is good only for the same redirect URI.
+            client = draft.client if self._client or draft.redirect_uri == callback.uri else None
+            client = client or await self._register(metadata, callback.uri)
             verifier = secrets.token_urlsafe(48)
             query = {
                 "response_type": "code",
@@ -86,35 +78,21 @@ class OAuth(Grant):
                 "state": callback.state,
                 "code_challenge": create_s256_code_challenge(verifier),
                 "code_challenge_method": "S256",
-                "resource": found.resource,
+                "resource": draft.resource,
             }
             if scopes:
                 query["scope"] = " ".join(sorted(scopes))
-            code = await self._ask(callback, page.copy_merge_params(query), metadata)
+            answer = await callback.ask(self._open_url, str(page.copy_merge_params(query)))
         form = {
             "grant_type": "authorization_code",
-            "code": code,
+            "code": _code(answer, metadata),
             "code_verifier": verifier,
             "redirect_uri": callback.uri,
         }
         draft = msgspec.structs.replace(draft, client=client, redirect_uri=callback.uri)
-        return await tokens.request_token(self._web, draft, form)
+        return await request_token(self._web, draft, form)
 
-    async def _ask(self, callback: Callback, page: httpx.URL, metadata: IssuerMetadata) -> str:
-        answer = await callback.ask(self._open_url, str(page))
-        # Until this check (RFC 9207), even the answer's error text may be another issuer's.
-        assumed = (
-            None if metadata.authorization_response_iss_parameter_supported else metadata.issuer
-        )
-        if answer.get("iss", assumed) != metadata.issuer:
-            raise AuthError(f"The sign-in answer does not name {metadata.issuer!r} as its issuer.")
-        if "error" in answer or not answer.get("code"):
-            reason = f"{answer.get('error', 'no code')} {answer.get('error_description', '')}"
-            raise AuthError(f"Sign-in was refused: {reason.strip()[:300]!r}")
-        return str(answer["code"])
-
-    async def _register(self, found: Discovery, redirect_uri: str) -> OAuthClient:
-        metadata = found.metadata
+    async def _register(self, metadata: IssuerMetadata, redirect_uri: str) -> OAuthClient:
         if self._metadata_url and metadata.client_id_metadata_document_supported:
             return OAuthClient(self._metadata_url, metadata.issuer, auth_method="none")
         if not metadata.registration_endpoint:
@@ -132,20 +110,27 @@ class OAuth(Grant):
             "response_types": ["code"],
             "token_endpoint_auth_method": method,
         }
-        headers, body = {"Content-Type": "application/json"}, msgspec.json.encode(request)
-        fetched = await self._web.send("POST", metadata.registration_endpoint, headers, body)
-        if found.guessed and fetched.status in (401, 404, 405):
+        headers, body = {"Content-Type": JSON}, msgspec.json.encode(request)
+        fetched = await self._web.send("POST", metadata.registration_endpoint, body, headers)
+        if isinstance(metadata, Guess) and fetched.status in (401, 404, 405):
             raise AuthError(
                 f"{metadata.issuer} offers no OAuth sign-in. "
                 "If you have a token for it, save that with `trio-mcp auth login --token`."
             )
-        if error := tokens.refusal(fetched):
+        if error := refusal(fetched):
             raise error
         granted = fetched.parse(_Registration)
-        if granted.token_endpoint_auth_method:
-            method = granted.token_endpoint_auth_method
-        elif not granted.client_secret:
-            method = "none"
-        return OAuthClient(
-            granted.client_id, metadata.issuer, granted.client_secret, auth_method=method
-        )
+        secret = granted.client_secret
+        method = granted.token_endpoint_auth_method or (method if secret else "none")
+        return OAuthClient(granted.client_id, metadata.issuer, secret, auth_method=method)
+
+
+def _code(answer: dict[str, str], metadata: IssuerMetadata) -> str:
+    # Until this check (RFC 9207), even the answer's error text may be another issuer's.
+    assumed = None if metadata.authorization_response_iss_parameter_supported else metadata.issuer
+    if answer.get("iss", assumed) != metadata.issuer:
+        raise AuthError(f"The sign-in answer does not name {metadata.issuer!r} as its issuer.")
+    if "error" in answer or not answer.get("code"):
+        reason = f"{answer.get('error', 'no code')} {answer.get('error_description', '')}"
+        raise AuthError(f"Sign-in was refused: {reason.strip()[:300]!r}")
+    return answer["code"]

@@ -1,10 +1,8 @@
 """Requests to an issuer's token and revocation endpoints, and DPoP proofs (RFC 9449)."""
 
-import hashlib
 import re
 import secrets
 import time
-from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlencode
 
@@ -12,11 +10,12 @@ import httpx
 import msgspec
 from authlib.oauth2 import ClientAuth
 from authlib.oauth2.rfc7523 import private_key_jwt_sign
+from authlib.oauth2.rfc7636 import create_s256_code_challenge
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from joserfc import errors, jwk, jwt
-from joserfc.util import urlsafe_b64encode
+from msgspec.structs import replace
 
 from ..errors import AuthError
 from .discovery import IssuerMetadata
@@ -25,6 +24,11 @@ from .web import Fetched, Web, bare, parse_url
 
 # A token is refreshed this long before it expires, or at half its life if that is later.
 REFRESH_MARGIN = 30
+
+# The two places for a client's secret.
+BASIC, POST = "client_secret_basic", "client_secret_post"
+
+Form = dict[str, str]
 
 _SECRET_FIELDS = ("code", "code_verifier", "refresh_token", "assertion", "subject_token", "token")
 _CURVES = {"P-256": "ES256", "P-384": "ES384", "P-521": "ES512", "Ed25519": "Ed25519"}
@@ -64,22 +68,32 @@ def refusal(fetched: Fetched, *hidden: str | None) -> IssuerError | None:
     return error
 
 
-def with_auth_method(client: OAuthClient, metadata: IssuerMetadata) -> OAuthClient:
-    if client.auth_method:
-        return client
-    offered = metadata.token_endpoint_auth_methods_supported or ["client_secret_basic"]
+def new_draft(
+    metadata: IssuerMetadata, client: OAuthClient | None, resource: str | None
+) -> Credential:
+    """A credential without a token yet: it says whom to ask for one, as whom, and for what."""
+    if client and not client.auth_method:
+        client = replace(client, auth_method=_auth_method(client, metadata))
+    return Credential(
+        "",
+        metadata.issuer,
+        resource=resource,
+        client=client,
+        token_endpoint=metadata.token_endpoint,
+        revocation_endpoint=metadata.revocation_endpoint,
+    )
+
+
+def _auth_method(client: OAuthClient, metadata: IssuerMetadata) -> str:
     if client.private_key:
-        method = "private_key_jwt"
-    elif not client.secret:
-        method = "none"
-    elif "client_secret_post" in offered and "client_secret_basic" not in offered:
-        method = "client_secret_post"
-    else:
-        method = "client_secret_basic"
-    return msgspec.structs.replace(client, auth_method=method)
+        return "private_key_jwt"
+    if not client.secret:
+        return "none"
+    offered = metadata.token_endpoint_auth_methods_supported or ()
+    return POST if POST in offered and BASIC not in offered else BASIC
 
 
-async def request_token(web: Web, credential: Credential, form: Mapping[str, str]) -> Credential:
+async def request_token(web: Web, credential: Credential, form: Form) -> Credential:
     """`credential` with a new token, for the grant in `form`."""
     if not credential.token_endpoint:
         raise AuthError(f"The metadata of {credential.issuer!r} has no token_endpoint.")
@@ -87,7 +101,7 @@ async def request_token(web: Web, credential: Credential, form: Mapping[str, str
     form = {**form, "resource": credential.resource or ""}
     token = (await _post(web, credential.token_endpoint, credential, form)).parse(_Token)
     life = token.expires_in
-    return msgspec.structs.replace(
+    return replace(
         credential,
         access_token=token.access_token,
         token_type="DPoP" if token.token_type.lower() == "dpop" else "Bearer",
@@ -103,27 +117,25 @@ async def revoke(web: Web, credential: Credential) -> None:
         await _post(web, credential.revocation_endpoint, credential, form)
 
 
-async def _post(web: Web, url: str, credential: Credential, form: Mapping[str, str]) -> Fetched:
+async def _post(
+    web: Web, url: str, credential: Credential, form: Form, nonce: str | None = None
+) -> Fetched:
     client = credential.client
     if client is None:
         raise AuthError(f"The credential from {credential.issuer!r} names no client.")
-    nonce = None
-    while True:
-        headers, body = _authenticated(client, url, form)
-        if credential.dpop_key:
-            headers["DPoP"] = proof(credential.dpop_key, "POST", parse_url(url), nonce)
-        fetched = await web.send("POST", url, headers, body.encode())
-        error = refusal(fetched, client.secret, *(form.get(name) for name in _SECRET_FIELDS))
-        if error is None:
-            return fetched
-        if error.code != "use_dpop_nonce" or nonce or "dpop-nonce" not in fetched.headers:
-            raise error
-        nonce = fetched.headers["dpop-nonce"] or "-"
+    headers, body = _authenticated(client, url, form)
+    if credential.dpop_key:
+        headers["DPoP"] = proof(credential.dpop_key, "POST", parse_url(url), nonce)
+    fetched = await web.send("POST", url, body.encode(), headers)
+    error = refusal(fetched, client.secret, *(form.get(name) for name in _SECRET_FIELDS))
+    if error is None:
+        return fetched
+    if error.code == "use_dpop_nonce" and nonce is None and "dpop-nonce" in fetched.headers:
+        return await _post(web, url, credential, form, fetched.headers["dpop-nonce"])
+    raise error
 
 
-def _authenticated(
-    client: OAuthClient, url: str, form: Mapping[str, str]
-) -> tuple[dict[str, str], str]:
+def _authenticated(client: OAuthClient, url: str, form: Form) -> tuple[dict[str, str], str]:
     fields = {name: value for name, value in form.items() if value}
     method = client.auth_method
     if method == "private_key_jwt":
@@ -163,7 +175,7 @@ def proof(
     if nonce:
         claims["nonce"] = nonce
     if token:
-        claims["ath"] = urlsafe_b64encode(hashlib.sha256(token.encode()).digest()).decode()
+        claims["ath"] = create_s256_code_challenge(token)  # It is the same hash as PKCE's.
     try:
         key = jwk.ECKey.import_key(private)
     except (ValueError, errors.JoseError):

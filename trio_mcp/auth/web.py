@@ -8,7 +8,6 @@ check and the connection, but the host that it then reaches has no certificate f
 import functools
 import ipaddress
 import ssl
-from collections.abc import Iterable
 from contextlib import AsyncExitStack, suppress
 from enum import IntEnum
 from typing import NamedTuple, TypeVar
@@ -23,6 +22,7 @@ from ..errors import AuthError, TransportError
 TIMEOUT = 15
 MAX_BODY = 1 << 20
 MAX_REDIRECTS = 5
+JSON = "application/json"
 
 T = TypeVar("T")
 
@@ -95,23 +95,19 @@ class Fetched(NamedTuple):
 
 
 class Web:
-    """Makes requests on the word of `server`. The user vouches for the hosts in `trusted`."""
+    """Makes requests on the word of `server`."""
 
-    def __init__(
-        self, server: httpx.URL, http: httpx.AsyncClient | None, trusted: Iterable[str] = ()
-    ) -> None:
+    def __init__(self, server: httpx.URL, http: httpx.AsyncClient | None) -> None:
         self._server = server
         self._http = http
-        self._trusted = {server.host, *trusted}
-
-    def trust(self, host: str) -> None:
-        self._trusted.add(host)
+        #: Hosts that the user vouches for, whatever their address.
+        self.trusted = {server.host}
 
     async def check(self, text: str) -> httpx.URL:
         url = parse_url(text)
         if not is_confidential(url):
             raise AuthError(f"{bare(url)} is refused: beyond loopback, sign-in needs HTTPS.")
-        if url.host not in self._trusted:
+        if url.host not in self.trusted:
             nearest = min(await _distances(url.raw_host.decode()))
             if nearest < max(await _distances(self._server.raw_host.decode())):
                 raise AuthError(
@@ -122,7 +118,7 @@ class Web:
 
     async def get(self, url: str) -> Fetched:
         for _ in range(MAX_REDIRECTS + 1):
-            fetched = await self.send("GET", url, {})
+            fetched = await self.send("GET", url)
             if not (300 <= fetched.status < 400 and "location" in fetched.headers):
                 return fetched
             try:
@@ -132,30 +128,28 @@ class Web:
         raise AuthError(f"The redirects from {fetched.url} lead nowhere.")
 
     async def send(
-        self, method: str, to: str, headers: dict[str, str], body: bytes = b""
+        self, method: str, to: str, body: bytes = b"", headers: dict[str, str] | None = None
     ) -> Fetched:
         """One request. It follows no redirect, since its body may hold a secret."""
+        name = bare(parse_url(to))
+        headers = {"Accept": JSON, "User-Agent": "trio-mcp", **(headers or {})}
         try:
             with trio.fail_after(TIMEOUT):
-                url = await self.check(to)
-                headers = {"Accept": "application/json", "User-Agent": "trio-mcp", **headers}
-                fetched = await self._send(
-                    httpx.Request(method, url, headers=headers, content=body)
-                )
-        except (httpx.InvalidURL, UnicodeError):  # httpx parses a redirect even so.
-            raise AuthError(f"The redirects from {bare(url)} lead nowhere.") from None
+                request = httpx.Request(method, await self.check(to), headers=headers, content=body)
+                fetched = await self._send(request, name)
+        except (httpx.InvalidURL, UnicodeError):  # httpx parses `Location` without following it.
+            raise AuthError(f"The redirects from {name} lead nowhere.") from None
         except (httpx.HTTPError, OSError, trio.TooSlowError) as error:
             reason = str(error) or f"no answer in {TIMEOUT} s"
         else:
             if fetched.status < 500 and fetched.status not in (408, 429):
                 return fetched
             reason = f"HTTP {fetched.status}"
-        raise TransportError(f"{bare(parse_url(to))} failed: {reason}", may_have_run=False)
+        raise TransportError(f"{name} failed: {reason}", may_have_run=False)
 
-    async def _send(self, request: httpx.Request) -> Fetched:
-        url = request.url
+    async def _send(self, request: httpx.Request, name: str) -> Fetched:
         async with AsyncExitStack() as stack:
-            http = self._http or await stack.enter_async_context(_new_client(url))
+            http = self._http or await stack.enter_async_context(_new_client(request.url))
             # A plain `Auth` sets aside whatever credential the user's client would add.
             response = await http.send(
                 request, stream=True, auth=httpx.Auth(), follow_redirects=False
@@ -164,10 +158,10 @@ class Web:
             # httpx unpacks a whole read at once. Only for one layer of gzip is that bounded.
             encoding = response.headers.get("content-encoding", "identity")
             if encoding.lower() not in ("", "identity", "gzip", "deflate"):
-                raise AuthError(f"The answer from {bare(url)} has the encoding {encoding!r:.50}.")
+                raise AuthError(f"The answer from {name} has the encoding {encoding!r:.50}.")
             body = bytearray()
             async for chunk in response.aiter_bytes():
                 body += chunk
                 if len(body) > MAX_BODY:
-                    raise AuthError(f"The answer from {bare(url)} is over {MAX_BODY} bytes.")
-        return Fetched(bare(url), response.status_code, response.headers, bytes(body))
+                    raise AuthError(f"The answer from {name} is over {MAX_BODY} bytes.")
+        return Fetched(name, response.status_code, response.headers, bytes(body))
