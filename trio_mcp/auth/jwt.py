@@ -1,5 +1,6 @@
 """Checking JWT access tokens against the keys that their issuer publishes."""
 
+import functools
 import logging
 import math
 import time
@@ -76,7 +77,7 @@ class JWTVerifier(Verifier):
         self._fetched = self._tried = -math.inf
         self._fetching = trio.Lock()
         # Checking a signature costs more than serving a call, and a token comes many times.
-        self._verified: dict[str, User] = {}
+        self._verified = functools.lru_cache(MAX_CACHED)(self._decode)
 
     async def verify(self, token: str) -> User:
         await trio.lowlevel.checkpoint()
@@ -84,24 +85,20 @@ class JWTVerifier(Verifier):
         # While the keys are usable, one request renews them and the others do not wait for it.
         if age > KEYS_USABLE or (age > KEYS_FRESH and not self._fetching.locked()):
             await self._update_keys()
-        user = self._verified.get(token)
-        if user and time.time() < (user.expires_at or 0):
-            return user
         try:
             try:
-                user = self._decode(token)
+                user = self._verified(token)
             except errors.InvalidKeyIdError:
                 await self._update_keys()
-                user = self._decode(token)
+                user = self._verified(token)
+            if (user.expires_at or 0) <= time.time():  # It may have been verified long ago.
+                raise errors.ExpiredTokenError("exp")
         except errors.ExpiredTokenError:
             raise AuthError("The token has expired.") from None
         except (errors.InvalidClaimError, errors.MissingClaimError) as error:
             raise AuthError(f"The token is not valid here: {error.description}.") from None
         except _MALFORMED:
             raise AuthError("The token is not a JWT that the issuer signed.") from None
-        if len(self._verified) >= MAX_CACHED:
-            self._verified.clear()
-        self._verified[token] = user
         return user
 
     def _decode(self, token: str) -> User:
@@ -129,7 +126,7 @@ class JWTVerifier(Verifier):
                     logger.warning("The keys of %s could not be fetched: %s", self._issuer, error)
                 else:
                     if any(key not in keys.keys for key in self._keys):
-                        self._verified.clear()
+                        self._verified.cache_clear()
                     self._keys, self._fetched = keys, time.monotonic()
                 self._tried = time.monotonic()
         if time.monotonic() - self._fetched > KEYS_USABLE:
