@@ -12,10 +12,10 @@ from .browser import OpenURL, open_callback
 from .discovery import Guess, IssuerMetadata
 from .grants import Grant, GrantOptions
 from .store import Credential, OAuthClient
-from .tokens import BASIC, POST, refusal, request_token
+from .tokens import SECRET_BASIC, SECRET_POST, refusal, request_token
 from .web import JSON, is_confidential, parse_url
 
-_AUTH_METHODS = ("none", BASIC, POST)
+_AUTH_METHODS = ("none", SECRET_BASIC, SECRET_POST)
 
 
 class _Registration(msgspec.Struct):

@@ -26,7 +26,7 @@ from .web import Fetched, Web, bare, parse_url
 REFRESH_MARGIN = 30
 
 # The two places for a client's secret.
-BASIC, POST = "client_secret_basic", "client_secret_post"
+SECRET_BASIC, SECRET_POST = "client_secret_basic", "client_secret_post"
 
 Form = dict[str, str]
 
@@ -90,7 +90,7 @@ def _auth_method(client: OAuthClient, metadata: IssuerMetadata) -> str:
     if not client.secret:
         return "none"
     offered = metadata.token_endpoint_auth_methods_supported or ()
-    return POST if POST in offered and BASIC not in offered else BASIC
+    return SECRET_POST if SECRET_POST in offered and SECRET_BASIC not in offered else SECRET_BASIC
 
 
 async def request_token(web: Web, credential: Credential, form: Form) -> Credential:
