@@ -200,12 +200,15 @@ class Proxy(Front):
                 params["_meta"].pop(key, None)
         passages[ctx] = passage = Passage(ctx)
         try:
-            if revision is ctx.revision:
-                result: Any = await link.request(method, params, passage)
-            else:
-                parse = partial(parse_result, kind=types.JSONObject, method=method)
-                result = (await rounds.see_through(link, method, params, passage, parse))[0]
-            await link.connection.backlog.catch_up()  # What came before the result goes before it.
+            try:
+                if revision is ctx.revision:
+                    result: Any = await link.request(method, params, passage)
+                else:
+                    parse = partial(parse_result, kind=types.JSONObject, method=method)
+                    result = (await rounds.see_through(link, method, params, passage, parse))[0]
+            finally:
+                # What came before the result or the error would later be taken for everybody's.
+                await link.connection.backlog.catch_up()
             # This request may be carrying the question of another.
             while passage.questions and len(passages) > 1:
                 await next(iter(passage.questions.values())).wait()
