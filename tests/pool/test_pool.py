@@ -271,3 +271,36 @@ async def test_a_misspelt_exclusion_exposes_nothing(tmp_path):
         assert list(pool.toolbox) == []
         with pytest.raises(trio_mcp.MCPError, match="no tool named a_die"):
             await pool.client("a")
+
+
+async def test_a_closed_pool_restarts_nothing(autojump_clock):
+    async with open_pool(targets={"s": adder()}) as pool:
+        pass
+    with trio.fail_after(1), pytest.raises(trio_mcp.MCPError, match="was closed"):
+        await pool.restart("s")
+
+
+async def test_tools_and_instructions_keep_the_configs_order(autojump_clock):
+    @asynccontextmanager
+    async def slowly(server):
+        await trio.sleep(10)
+        yield
+
+    slow, quick = adder(), adder()
+    slow.lifespan, slow.instructions, quick.instructions = slowly, "Slow.", "Quick."
+    async with open_pool(targets={"slow": slow, "quick": quick}) as pool:
+        assert pool.states == {"slow": "starting", "quick": "connected"}
+        pool.toolbox.add(is_running)
+        await pool.ready()
+        assert [tool.name for tool in pool.toolbox] == ["is_running", "slow_add", "quick_add"]
+        assert pool.toolbox.instructions.split()[3::4] == ["Slow.", "Quick."]
+
+
+async def test_a_new_tool_that_clashes_leaves_the_tools_as_they_were():
+    server = adder()
+    async with open_pool(targets={"s": server}) as pool:
+        pool.toolbox.add(is_running, name="s_taken")
+        server.tool(lambda: 1, name="taken")
+        warning = (await until(pool.events(), "warning"))[-1]
+        assert "Keeping the tools as they were" in warning.reason
+        assert [tool.name for tool in pool.toolbox] == ["s_taken", "s_add"]

@@ -42,7 +42,7 @@ class Member:
         self._connect, self._prepare, self._report = connect, prepare, report
         self._restarts = Backoff(max_restarts, _STEADY)
         self.state: State = "starting"
-        self.has_connected = False
+        self.has_connected = self._has_ended = False
         self._changed, self._doubt = trio.Event(), trio.Event()
         self._life, self._pause = trio.CancelScope(), trio.CancelScope()
 
@@ -63,13 +63,14 @@ class Member:
                         self.error = error if isinstance(error, MCPError) else MCPError(str(error))
                     await self._rest()
         finally:
+            self._has_ended = True
             if self.state in ("starting", "connected"):
                 self.error = MCPError("The connection to the server was closed")
             self._enter("failed")
 
     def restart(self) -> None:
         """Start again at once, with a whole budget."""
-        if self.state != "starting":
+        if self.state != "starting" and not self._has_ended:
             self._restarts.failures = 0
             self.lost(TransportError("The server was restarted"))
             self._pause.cancel()
