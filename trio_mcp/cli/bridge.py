@@ -33,7 +33,7 @@ def for_all(config: Path, era: str, wire: bool, publish_gated: bool) -> Server:
                 note(f"Withheld as destructive: {names}. --publish-gated publishes them.")
             yield pool
 
-    return Gateway(pool, publish_gated=publish_gated)
+    return Gateway(pool(), publish_gated=publish_gated)
 
 
 def _options(era: str, wire: bool) -> Options:

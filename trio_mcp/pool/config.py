@@ -187,7 +187,8 @@ def _entry(name: str, written: _Written, variables: Mapping[str, str], folder: P
 
     exclude = [*(written.disabled_tools or ()), *(written.exclude_tools or ())]
     entry = Entry(name, exclude=exclude, include=written.include_tools)
-    if bool(url := written.url or written.server_url or written.http_url) == bool(written.command):
+    url = written.url or written.server_url or written.http_url
+    if bool(url) == bool(written.command):
         raise ValueError('it needs either "command" or "url"')
     if url:
         entry.url = expand(url)
@@ -203,8 +204,7 @@ def _entry(name: str, written: _Written, variables: Mapping[str, str], folder: P
 
         with open(folder / path(written.env_file), encoding="utf-8-sig") as file:
             env |= dotenv_values(stream=file)
-    env |= {
-        key: value if value is None else expand(value) for key, value in (written.env or {}).items()
-    }
+    for key, value in (written.env or {}).items():
+        env[key] = None if value is None else expand(value)
     entry.env = {key: value for key, value in env.items() if value is not None}
     return entry

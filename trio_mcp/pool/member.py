@@ -3,6 +3,7 @@
 import math
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import trio
@@ -16,6 +17,7 @@ from ..client.events import Event, Reader
 from ..errors import AuthError, CapabilityError, HTTPError, MCPError, TransportError
 
 State = Literal["starting", "connected", "disconnected", "sign_in_needed", "failed"]
+Prepare = Callable[[trio.Nursery], Awaitable[None]]
 MAX_RESTARTS = 8
 # A server that has run for this long has its whole budget of restarts again.
 _STEADY = 60.0
@@ -23,41 +25,39 @@ _STEADY = 60.0
 _SOON = 1.0
 
 
+@dataclass(eq=False, repr=False)
 class Member:
-    """`prepare(nursery)` runs after each handshake; what it starts lasts until the next loss.
+    """`report(kind, reason)` hears of its events.
 
     `client` is one object for good, once the server has first answered.
     """
 
-    client: Client
-    error: MCPError = TransportError("The server has not started")
+    connect: Callable[[], AbstractAsyncContextManager[Client]]
+    report: Callable[[Any, str], None]
+    max_restarts: int
 
-    def __init__(
-        self,
-        connect: Callable[[], AbstractAsyncContextManager[Client]],
-        prepare: Callable[[trio.Nursery], Awaitable[None]],
-        report: Callable[[Any, str], None],
-        max_restarts: int = MAX_RESTARTS,
-    ) -> None:
-        self._connect, self._prepare, self._report = connect, prepare, report
-        self._restarts = Backoff(max_restarts, _STEADY)
+    def __post_init__(self) -> None:
         self.state: State = "starting"
-        self.has_connected = self._has_ended = False
-        self._changed, self._doubt = trio.Event(), trio.Event()
+        self.error: MCPError = TransportError("The server has not started")
+        self._has_ended = False
+        self._restarts = Backoff(self.max_restarts, _STEADY)
+        self._changed, self._doubt = trio.lowlevel.ParkingLot(), trio.Event()
+        # The present connection, and the pause that follows it. To cancel that asks for a restart.
         self._life, self._pause = trio.CancelScope(), trio.CancelScope()
 
-    async def run(self) -> None:
+    async def run(self, prepare: Prepare) -> None:
+        """`prepare(nursery)` runs after each handshake. What it starts ends with the next loss."""
         events: Reader[Event] | None = None
         try:
             async with AsyncExitStack() as stack:
                 while True:
                     try:
                         if events is None:
-                            self.client = await stack.enter_async_context(self._connect())
+                            self.client = await stack.enter_async_context(self.connect())
                             events = self.client.events()
                         else:
                             await self.client.reset()
-                        await self._live(events)
+                        await self._live(prepare, events)
                     except* (MCPError, ValueError) as group:
                         error = group.exceptions[0]
                         self.error = error if isinstance(error, MCPError) else MCPError(str(error))
@@ -72,26 +72,20 @@ class Member:
         """Start again at once, with a whole budget."""
         if self.state != "starting" and not self._has_ended:
             self._restarts.failures = 0
-            self.lost(TransportError("The server was restarted"))
+            self._lost(TransportError("The server was restarted"))
             self._pause.cancel()
-            self._enter("starting")
-
-    def lost(self, error: MCPError) -> None:
-        if self.state == "connected":
-            self.error, self._pause = error, trio.CancelScope()
-            self._life.cancel()
             self._enter("starting")
 
     async def started(self) -> None:
         """Wait for the outcome of the start that is under way, if any."""
         while self.state == "starting":
-            await self._changed.wait()
+            await self._changed.park()
 
     async def ready(self) -> Client:
         """The client, or the error that says why the server is down."""
         await self.started()
         if self.state == "disconnected" and self._pause.deadline <= trio.current_time() + _SOON:
-            await self._changed.wait()
+            await self._changed.park()
             await self.started()
         if self.state != "connected":
             error = unsent(self.error)
@@ -130,7 +124,7 @@ class Member:
                 self.doubt()
             await trio.sleep(backoff.next_delay() or 0)
             while self.state not in ("connected", "failed"):
-                await self._changed.wait()
+                await self._changed.park()
         ended()
 
     async def follow_lists(
@@ -146,24 +140,29 @@ class Member:
         """A request has failed in a way that suggests that the server is gone."""
         self._doubt.set()
 
-    async def _live(self, events: Reader[Event]) -> None:
+    def _lost(self, error: MCPError) -> None:
+        if self.state == "connected":
+            self.error = error
+            self._life.cancel()
+            self._enter("starting")
+
+    async def _live(self, prepare: Prepare, events: Reader[Event]) -> None:
         async with open_nursery() as nursery:
             self._life = nursery.cancel_scope
-            await self._prepare(nursery)
+            await prepare(nursery)
             self._enter("connected", f"Speaking revision {self.client.protocol_version}")
-            self.has_connected = True
             self._restarts.opened()
             nursery.start_soon(self._check_when_in_doubt)
             async for event in events:
                 if event.kind == "warning":
-                    self._report("warning", event.reason)
+                    self.report("warning", event.reason)
                 elif event.kind == "disconnected":
                     try:
                         # A session that the client renews by itself is no loss.
                         await self.client._link.ready()
                     except MCPError as error:
-                        self.lost(error)
-            self.lost(MCPError("The client was closed"))
+                        self._lost(error)
+            self._lost(MCPError("The client was closed"))
 
     async def _check_when_in_doubt(self) -> None:
         """Over HTTP nothing says that a server has died, and a broken stream is only a hint."""
@@ -175,33 +174,34 @@ class Member:
             except MCPError as error:
                 # A server that answers with a status is there, and a restart would end its calls.
                 if isinstance(error, TransportError | AuthError) and type(error) is not HTTPError:
-                    self.lost(error)
+                    self._lost(error)
 
     async def _rest(self) -> None:
         """Report the loss, and wait until the next start is due or is asked for."""
-        reason, is_asked_for = str(self.error), self._pause.cancel_called
-        with trio.CancelScope() as self._pause:
-            if is_asked_for:
-                self._report("disconnected", reason)
-                self._pause.cancel()
+        reason = str(self.error)
+        with self._pause:
+            if self._pause.cancel_called:
+                self.report("disconnected", reason)
             elif isinstance(self.error, AuthError):
                 self._enter("sign_in_needed", reason)
             elif self.error.retryable and (delay := self._restarts.next_delay()):
                 self._pause.relative_deadline = delay
                 self._enter("disconnected", reason)
             else:
-                self._report("disconnected", reason)
-                self._enter("failed", reason)
+                self._give_up(reason)
             await trio.sleep_forever()
         self._pause = trio.CancelScope()
         self._enter("starting")
 
+    def _give_up(self, reason: str) -> None:
+        self.report("disconnected", reason)
+        self._enter("failed", reason)
+
     def _enter(self, state: State, reason: str | None = None) -> None:
         self.state = state
-        self._changed.set()
-        self._changed = trio.Event()
+        self._changed.unpark_all()
         if reason is not None:
-            self._report(state, reason)
+            self.report(state, reason)
 
 
 def summary(error: MCPError) -> str:

@@ -41,7 +41,7 @@ class Pool:
     def __init__(self, approve: Approver | None) -> None:
         self._members: dict[str, ToolSource] = {}
         self._events: History[PoolEvent] = History()
-        self.toolbox: Toolbox = _PoolToolbox(self, approve)
+        self.toolbox: Toolbox = _PoolToolbox(self._members, approve)
 
     @property
     def states(self) -> dict[str, State]:
@@ -94,9 +94,9 @@ class Pool:
 
 
 class _PoolToolbox(Toolbox):
-    def __init__(self, pool: Pool, approve: Approver | None) -> None:
+    def __init__(self, members: dict[str, ToolSource], approve: Approver | None) -> None:
         super().__init__(approve=approve)
-        self._pool = pool
+        self._members = members
 
     def __iter__(self) -> Iterator[Tool]:
         ranks, tools = self._ranks(), super().__iter__()
@@ -110,12 +110,12 @@ class _PoolToolbox(Toolbox):
 
     def _ranks(self) -> dict[object, int]:
         """The config's order, whoever started first, so that a model's prompt cache holds."""
-        return {member: n for n, member in enumerate(self._pool._members.values())}
+        return {member: n for n, member in enumerate(self._members.values())}
 
     async def _find(self, name: str) -> Tool:
         """The tool of a server that is still starting is worth a wait."""
         down = None
-        for server, member in self._pool._members.items():
+        for server, member in self._members.items():
             if name.startswith(member.prefix) and name not in self._aliases:
                 member.retry_sign_in()
                 await member.started()
@@ -168,7 +168,7 @@ async def open_pool(
                 opening, report = partial(_connect, server, own), partial(pool._report, name)
                 member = ToolSource(opening, report, max_restarts, pool.toolbox, chosen, entry)
                 pool._members[name] = member
-                nursery.start_soon(member.run, name=f"trio_mcp server {name}")
+                nursery.start_soon(member.run, member.load_tools, name=f"trio_mcp server {name}")
             with trio.move_on_after(wait):
                 await pool.ready()
             yield pool

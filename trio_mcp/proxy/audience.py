@@ -5,7 +5,8 @@ passed on only where they cannot reach the wrong client.
 """
 
 from collections.abc import Iterator
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import suppress
+from functools import partial
 from typing import Any
 from weakref import WeakSet
 
@@ -17,20 +18,26 @@ from .. import codec, types
 from .._protocol import revisions
 from .._protocol.changes import Change
 from .._protocol.revisions import Revision
+from ..client import rounds
 from ..client.abandoned import Abandoned
 from ..client.answers import QUESTIONS, Answers
 from ..client.client import Client
-from ..client.connect import open_client
 from ..client.connection import Connection
-from ..client.exchange import Caller
+from ..client.exchange import Caller, parse_result
 from ..client.options import Options
-from ..client.transport import Opener
 from ..errors import INTERNAL_ERROR, DecodeError, RPCError
 from ..server.context import SEVERITY, RequestContext
 from ..server.session import Session
 
 # Notifications kept for a legacy session that does not read them. Later ones are dropped.
 _MAX_UNREAD = 1000
+# What a modern request says of its client, which a legacy server would not understand.
+_OF_THE_HOP = (
+    revisions.PROTOCOL_VERSION,
+    revisions.CLIENT_INFO,
+    revisions.CLIENT_CAPABILITIES,
+    revisions.LOG_LEVEL,
+)
 
 
 class Passage(Caller):
@@ -54,15 +61,13 @@ class Passage(Caller):
             await self.ctx.notify(method, params)
 
 
-class _Notice(Change, frozen=True):
-    """Any notification, in the form in which a legacy session queues its changes."""
+class _Notice(Change, frozen=True, eq=False, kw_only=True):
+    """Any notification, for a legacy session's queue of changes. Equal ones are not merged."""
 
-    name: str = ""
-    params: bytes = b"{}"
-    number: int = 0
+    message: codec.Notification
 
     def notification(self, subscription_id: types.RequestId | None) -> codec.Notification:
-        return codec.Notification(self.name, Raw(self.params))
+        return self.message
 
 
 class Audience:
@@ -71,28 +76,57 @@ class Audience:
     def __init__(self, exclusive: bool) -> None:
         self.exclusive = exclusive
         self.passages: dict[RequestContext, Passage] = {}
-        self.abandoned = Abandoned()
+        self._abandoned = Abandoned()
         self.sessions: WeakSet[Session] = WeakSet()
         #: The handshake of an exclusive legacy client, which can be asked at any time.
         self.home: RequestContext | None = None
         self.initialized = trio.Event()
-        self._notices = 0
+
+    async def forward(self, ctx: RequestContext, client: Client) -> Any:
+        """Send a request on. What the server says meanwhile may be meant for its sender."""
+        link, method, params = client._link, ctx.method, ctx.params
+        revision = link.greeting.revision
+        if ctx.revision.modern and not revision.modern:
+            params.pop("inputResponses", None)
+            for key in _OF_THE_HOP:
+                params["_meta"].pop(key, None)
+        self.passages[ctx] = passage = Passage(ctx)
+        try:
+            try:
+                if revision is ctx.revision:
+                    result: Any = await link.request(method, params, passage)
+                else:
+                    parse = partial(parse_result, kind=types.JSONObject, method=method)
+                    result = (await rounds.see_through(link, method, params, passage, parse))[0]
+            finally:
+                # What came before the result or the error would later be taken for everybody's.
+                await link.connection.backlog.catch_up()
+            # This request may be carrying the question of another.
+            while passage.questions and len(self.passages) > 1:
+                await next(iter(passage.questions.values())).wait()
+            return result
+        except trio.Cancelled:
+            self._abandoned.add(ctx.sender)
+            raise
+        finally:
+            del self.passages[ctx]
+            for scope in passage.questions:
+                scope.cancel()
 
     def candidates(self) -> Iterator[Passage]:
         """The requests in flight, newest first, if they are known to be of one client."""
         senders = (ctx.sender for ctx in self.passages)
         first = next(senders, None)
         if self.exclusive or (
-            all(sender == first for sender in senders) and not self.abandoned.by_other_than(first)
+            all(sender == first for sender in senders) and not self._abandoned.by_other_than(first)
         ):
             yield from reversed(self.passages.values())
 
     async def tell(self, method: str, params: types.JSONObject) -> None:
         if passage := next(self.candidates(), None):
             await passage.tell(method, params)
-        elif not self.passages and (self.exclusive or not self.abandoned.by_other_than(None)):
-            self._notices += 1
-            notice = _Notice("tools", None, method, codec.encode(params), self._notices)
+        elif not self.passages and (self.exclusive or not self._abandoned.by_other_than(None)):
+            notice = _Notice("tools", message=codec.Notification(method, Raw(codec.encode(params))))
             for session in self.sessions:
                 has_room = len(session.listener.unread) < _MAX_UNREAD and not session.closed
                 if has_room and _is_wanted(method, params, session.log_level):
@@ -108,7 +142,9 @@ def _is_wanted(method: str, params: types.JSONObject, level: types.LoggingLevel 
     return level is not None and SEVERITY.get(str(params.get("level")), 0) >= SEVERITY[level]
 
 
-class _Answers(Answers):
+class Relay(Answers):
+    """Speaks for the audience, and passes the server's questions on to it."""
+
     def __init__(self, options: Options, audience: Audience) -> None:
         super().__init__(options)
         self._audience = audience
@@ -155,12 +191,3 @@ class _Answers(Answers):
         if isinstance(response, codec.ErrorResponse):
             raise RPCError(response.error.code, response.error.message, response.error.data)
         return response.result
-
-
-def connect_for(
-    audience: Audience, target: Opener, options: Options
-) -> AbstractAsyncContextManager[Client]:
-    """Like `connect`, for a client that speaks on behalf of others."""
-    options = options | {"on_log": audience.log, "on_notification": audience.tell}
-    options["log_level"] = "debug"
-    return open_client(target, options, _Answers(options, audience))

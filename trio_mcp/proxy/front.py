@@ -1,6 +1,7 @@
 """What the proxy and the gateway share: a server whose resources live in other servers."""
 
-from collections.abc import Collection
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -30,29 +31,34 @@ class Front(Server):
             "resources/unsubscribe": self._subscribe,
         }
 
-    async def owners(self, ctx: RequestContext, uris: Collection[str]) -> dict[Member, set[Change]]:
-        """The connected servers that have these resources, each with its share."""
+    async def owners(self, ctx: RequestContext, uris: list[str]) -> dict[str, Member]:
+        """The server of each of these resources."""
         raise NotImplementedError
 
-    async def _listen(self, ctx: RequestContext) -> types.SubscriptionsListenResult:
-        granted, session = subscriptions.grant(ctx), ctx.session
-        listener = Listener(session.runtime.listeners, (c for c in granted if c.uri is None))
+    @asynccontextmanager
+    async def _feed(
+        self, ctx: RequestContext, uris: list[str], to: Listener
+    ) -> AsyncIterator[None]:
+        """Subscribe upstream, for the block. The listener is closed at its end, if not before."""
+        shares: dict[Member, set[Change]] = {}
         try:
-            with session.holding(listener):
+            with ctx.session.holding(to):
+                for uri, member in (await self.owners(ctx, uris)).items():
+                    shares.setdefault(member, set()).add(Change("resource", uri))
                 async with open_nursery() as nursery:
-                    uris = [change.uri for change in granted if change.uri is not None]
-                    await self._start_feeds(ctx, nursery, uris, listener)
-                    result = await subscriptions.carry(ctx, granted, listener)
+                    for member, wanted in shares.items():
+                        await member.ready()
+                        await nursery.start(member.feed, wanted, to.put, to.close)
+                    yield
                     nursery.cancel_scope.cancel()
         except MCPError as error:
             raise passed_on(error, ctx) from None
-        return result
 
-    async def _start_feeds(
-        self, ctx: RequestContext, nursery: trio.Nursery, uris: list[str], listener: Listener
-    ) -> None:
-        for member, wanted in (await self.owners(ctx, uris)).items() if uris else ():
-            await nursery.start(member.feed, wanted, listener.put, listener.close)
+    async def _listen(self, ctx: RequestContext) -> types.SubscriptionsListenResult:
+        granted = subscriptions.grant(ctx)
+        listener = Listener(ctx.session.runtime.listeners, (c for c in granted if c.uri is None))
+        async with self._feed(ctx, [c.uri for c in granted if c.uri is not None], listener):
+            return await subscriptions.carry(ctx, granted, listener)
 
     async def _subscribe(self, ctx: RequestContext) -> types.EmptyResult:
         uri = subscriptions.read_uri(ctx)
@@ -63,23 +69,17 @@ class Front(Server):
         elif uri not in subscribed or subscribed[uri].closed:
             subscriptions.check_count(ctx, len(subscribed) + 1)
             subscribed[uri] = listener = Listener(ctx.session.runtime.listeners)
-            try:
-                await ctx.session.runtime.nursery.start(self._carry, ctx, uri, listener)
-            except MCPError as error:
-                raise passed_on(error, ctx) from None
+            await ctx.session.runtime.nursery.start(self._carry, ctx, uri, listener)
         return types.EmptyResult()
 
     async def _carry(
         self, ctx: RequestContext, uri: str, listener: Listener, task_status: trio.TaskStatus[None]
     ) -> None:
         """Carry a resource's updates to a legacy session, until either is closed."""
-        with ctx.session.holding(listener):
-            async with open_nursery() as nursery:
-                await self._start_feeds(ctx, nursery, [uri], listener)
-                task_status.started()
-                async for change in listener:
-                    ctx.session.listener.put(change)
-                nursery.cancel_scope.cancel()
+        async with self._feed(ctx, [uri], listener):
+            task_status.started()
+            async for change in listener:
+                ctx.session.listener.put(change)
 
 
 def passed_on(error: MCPError, ctx: RequestContext) -> RPCError:

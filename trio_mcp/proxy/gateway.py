@@ -1,7 +1,7 @@
 """The servers of a pool, published as one."""
 
 import math
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import partial
 from typing import Any
@@ -11,14 +11,12 @@ from msgspec.structs import replace
 
 from .. import types
 from .._concurrency import logger, open_nursery
-from .._protocol.changes import Change
 from .._version import __version__
 from ..client.listing import LISTINGS
 from ..errors import CapabilityError, InvalidParamsError, MCPError
 from ..pool.member import Member
 from ..pool.pool import Pool
-from ..pool.source import ToolSource
-from ..server import calls, methods
+from ..server import calls
 from ..server.context import RequestContext
 from ..server.server import Server
 from .front import Front, passed_on
@@ -30,19 +28,15 @@ _LISTING_TIME = 5.0
 class Gateway(Front):
     """Tools and prompts get their server's prefix. Resources keep their URIs."""
 
-    _pool: Pool
-
-    def __init__(
-        self, open_pool: Callable[[], AbstractAsyncContextManager[Pool]], **options: Any
-    ) -> None:
+    def __init__(self, opening: AbstractAsyncContextManager[Pool], **options: Any) -> None:
+        """`opening` is entered when the server runs, which it can therefore do only once."""
         super().__init__("trio-mcp gateway", version=__version__, lifespan=self._open, **options)
-        self._open_pool = open_pool
+        self._opening = opening
         #: By kind and server, what that server last listed.
         self._listed: dict[str, dict[Member, list[Any]]] = {kind: {} for kind in LISTINGS}
         #: By server, the URIs that it lists, and how those and its templates begin.
         self._uris: dict[Member, set[str]] = {}
         self._starts: dict[Member, set[str]] = {}
-        self.methods |= methods.BY_CAPABILITY["tools"]
         for kind in ("prompts", "resources", "resource_templates"):
             self.methods[LISTINGS[kind].method] = partial(self._list, kind)
         for method in ("prompts/get", "resources/read", "completion/complete"):
@@ -50,7 +44,7 @@ class Gateway(Front):
 
     @asynccontextmanager
     async def _open(self, _: Server) -> AsyncIterator[None]:
-        async with self._open_pool() as self._pool, open_nursery() as nursery:
+        async with self._opening as self._pool, open_nursery() as nursery:
             self.tools = self._pool.toolbox
             self.tools.watchers.append(partial(self.list_changed, "tools"))
             self.list_changed("tools")
@@ -74,29 +68,24 @@ class Gateway(Front):
             elif event.kind == "connected" and event.server not in followed:
                 followed.add(event.server)
                 follow = self._pool._members[event.server].follow_lists
-                nursery.start_soon(follow, nursery, ("prompts", "resources"), self._changed)
+                nursery.start_soon(follow, nursery, ("prompts", "resources"), self.runtimes.publish)
 
-    def _changed(self, change: Change) -> None:
-        self.runtimes.publish(change)
-
-    async def _gather(self, kind: str) -> dict[ToolSource, list[Any]]:
-        """By server. One that is slow or fails is left with what it listed before."""
-        listed, members = self._listed[kind], self._pool._members
+    async def _gather(self, kind: str) -> None:
+        """Ask each server. One that is slow or fails is left with what it listed before."""
 
         async def ask(name: str, member: Member) -> None:
             try:
                 with suppress(CapabilityError):
-                    listed[member] = await getattr(member.client, f"list_{kind}")()
+                    self._listed[kind][member] = await getattr(member.client, f"list_{kind}")()
                     self._index(member)
             except MCPError as error:
                 logger.warning("Server %r did not list its %s: %r", name, kind, str(error))
 
         with trio.move_on_after(_LISTING_TIME):
             async with open_nursery() as nursery:
-                for name, member in members.items():
+                for name, member in self._pool._members.items():
                     if member.state == "connected":
                         nursery.start_soon(ask, name, member)
-        return {m: listed.get(m, []) for m in members.values() if m.state != "failed"}
 
     def _index(self, member: Member) -> None:
         uris = self._uris[member] = {r.uri for r in self._listed["resources"].get(member, ())}
@@ -105,27 +94,27 @@ class Gateway(Front):
         self._starts[member] |= {f"{uri.partition(':')[0]}:" for uri in uris}
 
     async def _list(self, kind: str, ctx: RequestContext) -> Any:
+        await self._gather(kind)
         entries = [
             replace(entry, name=member.prefix + entry.name) if kind == "prompts" else entry
-            for member, entries in (await self._gather(kind)).items()
-            for entry in entries
+            for member in self._pool._members.values()
+            if member.state != "failed"
+            for entry in self._listed[kind].get(member, ())
         ]
         return LISTINGS[kind].result(entries)
 
-    async def owners(self, ctx: RequestContext, uris: Collection[str]) -> dict[Member, set[Change]]:
+    async def owners(self, ctx: RequestContext, uris: list[str]) -> dict[str, Member]:
         if not all(any(uri in listed for listed in self._uris.values()) for uri in uris):
             async with open_nursery() as nursery:
                 nursery.start_soon(self._gather, "resources")
                 nursery.start_soon(self._gather, "resource_templates")
-        owners: dict[Member, set[Change]] = {}
-        for uri in uris:
-            owner = max(self._pool._members.values(), key=partial(self._fit, uri), default=None)
-            if owner is None or not self._fit(uri, owner):
-                raise ctx.revision.not_found(uri)
-            owners.setdefault(owner, set()).add(Change("resource", uri))
-        for member in owners:
-            await member.ready()
-        return owners
+        return {uri: self._owner(ctx, uri) for uri in uris}
+
+    def _owner(self, ctx: RequestContext, uri: str) -> Member:
+        owner = max(self._pool._members.values(), key=partial(self._fit, uri), default=None)
+        if owner is None or not self._fit(uri, owner):
+            raise ctx.revision.not_found(uri)
+        return owner
 
     def _fit(self, uri: str, member: Member) -> float:
         """Best is a server that lists `uri`, and then the one whose URIs begin most like it."""
@@ -144,7 +133,7 @@ class Gateway(Front):
         subject = params.get("ref") if ctx.method == "completion/complete" else params
         try:
             if isinstance(subject, dict) and isinstance(subject.get("uri"), str):
-                (member,) = await self.owners(ctx, [subject["uri"]])
+                (member,) = (await self.owners(ctx, [subject["uri"]])).values()
             elif isinstance(subject, dict) and isinstance(subject.get("name"), str):
                 member, subject["name"] = await self._prompt(subject["name"])
             else:

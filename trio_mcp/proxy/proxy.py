@@ -4,7 +4,7 @@ When both sides speak the same revision, results pass as the bytes that they cam
 input rounds and tasks. Otherwise the proxy sees each call through, and the edges translate.
 """
 
-from collections.abc import AsyncIterator, Awaitable, Collection
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import partial
 from typing import Any, Literal, Unpack
@@ -14,31 +14,23 @@ import trio
 
 from .. import codec, types
 from .._concurrency import logger, open_nursery
-from .._protocol import revisions
 from .._protocol.changes import Change
-from .._protocol.revisions import CANCEL_SUSPENDED, SERVER_INFO, TASKS
-from ..client import rounds
+from .._protocol.revisions import ASKING, CANCEL_SUSPENDED, SERVER_INFO, TASKS
 from ..client.client import Client
-from ..client.exchange import parse_result
+from ..client.connect import open_client
 from ..client.options import Options, checked
 from ..client.transport import Opener
 from ..errors import DecodeError, MCPError
-from ..pool.member import Member
+from ..pool.member import MAX_RESTARTS, Member
 from ..server import calls, methods
 from ..server.context import RequestContext
 from ..server.server import Server
-from .audience import Audience, Passage, connect_for
+from .audience import Audience, Relay
 from .front import Front, passed_on
 
 _HANDSHAKES = ("initialize", "server/discover")
 _OURS = {*_HANDSHAKES, "ping", "logging/setLevel", "subscriptions/listen"}
 _OURS |= {"resources/subscribe", "resources/unsubscribe"}
-_OF_THE_HOP = (
-    revisions.PROTOCOL_VERSION,
-    revisions.CLIENT_INFO,
-    revisions.CLIENT_CAPABILITIES,
-    revisions.LOG_LEVEL,
-)
 EVERY_QUESTION = types.ClientCapabilities(
     types.ListCapability(list_changed=True),
     types.SamplingCapability(context={}, tools={}),
@@ -58,14 +50,12 @@ class Proxy(Front):
     def __init__(self, target: Opener, *, exclusive: bool, **options: Unpack[Options]) -> None:
         super().__init__("trio-mcp proxy", lifespan=self._connected)
         self._target, self._tap = target, options.get("on_wire")
-        self._options: Options = {
-            "capabilities": EVERY_QUESTION,
-            **checked(options),
-            "on_wire": self._see,
-        }
-        self._audience = Audience(exclusive)
-        self._member = Member(self._connect, self._prepare, self._report)
-        self._asked = trio.Event()
+        self._audience = audience = Audience(exclusive)
+        self._options: Options = {"capabilities": EVERY_QUESTION, **checked(options)}
+        self._options |= {"on_log": audience.log, "on_notification": audience.tell}
+        self._options |= {"log_level": "debug", "on_wire": self._see}
+        self._member = Member(self._connect, self._report, MAX_RESTARTS)
+        self._asked, self._started = trio.Event(), trio.Event()
         #: The server's side of the handshake as it was sent, with any fields that we do not know.
         self._greeting: types.JSONObject = {}
         self.dispatch = self._dispatch
@@ -74,8 +64,8 @@ class Proxy(Front):
     def capabilities(self) -> types.ServerCapabilities:
         return self._member.client.capabilities
 
-    async def owners(self, ctx: RequestContext, uris: Collection[str]) -> dict[Member, set[Change]]:
-        return {self._member: {Change("resource", uri) for uri in uris}}
+    async def owners(self, ctx: RequestContext, uris: list[str]) -> dict[str, Member]:
+        return dict.fromkeys(uris, self._member)
 
     def notified(self, notification: codec.Notification) -> None:
         method, params = notification.method, notification.params
@@ -95,40 +85,39 @@ class Proxy(Front):
     @asynccontextmanager
     async def _connected(self, _: Server) -> AsyncIterator[None]:
         """A server that cannot be reached at first ends the proxy. Later it is restarted."""
-        started = trio.Event()
 
         async def start() -> None:
             with trio.move_on_after(_FIRST_REQUEST if self._audience.exclusive else 0):
                 await self._asked.wait()
-            nursery.start_soon(self._member.run)
+            nursery.start_soon(self._member.run, self._prepare)
             await self._member.started()
             if self._member.state != "connected":
                 raise self._member.error
-            started.set()
+            self._started.set()
 
         async with open_nursery() as nursery:
             nursery.start_soon(start)
             if not self._audience.exclusive:
-                await started.wait()
+                await self._started.wait()
             yield
             if not self._asked.is_set():  # It was tried by hand, so say whether it would work.
                 self._asked.set()
-                await started.wait()
+                await self._started.wait()
             nursery.cancel_scope.cancel()
 
     def _connect(self) -> AbstractAsyncContextManager[Client]:
-        return connect_for(self._audience, self._target, self._options)
+        return open_client(self._target, self._options, Relay(self._options, self._audience))
 
     async def _prepare(self, nursery: trio.Nursery) -> None:
         if (info := self._member.client.server_info) is not None:
             self.result_meta = {SERVER_INFO: msgspec.Raw(codec.encode(info))}
         kinds: list[Any] = ["tools", "prompts", "resources"]
         await self._member.follow_lists(nursery, kinds, self.runtimes.publish)
-        for kind in kinds if self._member.has_connected else ():
+        for kind in kinds if self._started.is_set() else ():
             self.runtimes.publish(Change(kind))
 
     def _report(self, kind: str, reason: str) -> None:
-        if kind not in ("connected", "warning") and self._member.has_connected:
+        if kind not in ("connected", "warning") and self._started.is_set():
             logger.warning("The server behind the proxy, %s: %r", kind, reason)
 
     def _see(self, direction: Literal["sent", "received"], data: bytes) -> None:
@@ -148,20 +137,20 @@ class Proxy(Front):
             if ctx.method in _OURS:
                 return await (self._greet if ctx.method in _HANDSHAKES else methods.route)(ctx)
             is_bridged = ctx.revision.modern and not member.client._link.greeting.revision.modern
-            if is_bridged and ctx.method in revisions.ASKING:
+            if is_bridged and ctx.method in ASKING:
                 declared = ctx.client_capabilities
                 may_ask = bool(declared.elicitation or declared.sampling or declared.roots)
-                return await calls.run(ctx, partial(self._forward, ctx), may_ask=may_ask)
-            return await self._forward(ctx)
+                body = partial(self._audience.forward, ctx, member.client)
+                return await calls.run(ctx, body, may_ask=may_ask)
+            return await self._audience.forward(ctx, member.client)
         except MCPError as error:
             raise passed_on(error, ctx) from None
 
     def _wake(self, ctx: RequestContext) -> Awaitable[Client]:
-        if ctx.method == "initialize" and not self._asked.is_set():
+        if ctx.method == "initialize" and self._audience.exclusive and not self._asked.is_set():
             hello = ctx.read(types.InitializeRequestParams)
-            if self._audience.exclusive:
-                self._options |= {"capabilities": hello.capabilities, "info": hello.client_info}
-                self._audience.home = ctx
+            self._options |= {"capabilities": hello.capabilities, "info": hello.client_info}
+            self._audience.home = ctx
         self._asked.set()
         self._member.restart()
         return self._member.ready()
@@ -189,37 +178,6 @@ class Proxy(Front):
         known = ("protocolVersion", "supportedVersions", "serverInfo", "_meta")
         unknown = {key: value for key, value in theirs.items() if key not in known}
         return unknown | ours | {"capabilities": offered} | ({"_meta": meta} if meta else {})
-
-    async def _forward(self, ctx: RequestContext) -> Any:
-        link, method, params = self._member.client._link, ctx.method, ctx.params
-        passages = self._audience.passages
-        revision = link.greeting.revision
-        if ctx.revision.modern and not revision.modern:
-            params.pop("inputResponses", None)
-            for key in _OF_THE_HOP:
-                params["_meta"].pop(key, None)
-        passages[ctx] = passage = Passage(ctx)
-        try:
-            try:
-                if revision is ctx.revision:
-                    result: Any = await link.request(method, params, passage)
-                else:
-                    parse = partial(parse_result, kind=types.JSONObject, method=method)
-                    result = (await rounds.see_through(link, method, params, passage, parse))[0]
-            finally:
-                # What came before the result or the error would later be taken for everybody's.
-                await link.connection.backlog.catch_up()
-            # This request may be carrying the question of another.
-            while passage.questions and len(passages) > 1:
-                await next(iter(passage.questions.values())).wait()
-            return result
-        except trio.Cancelled:
-            self._audience.abandoned.add(ctx.sender)
-            raise
-        finally:
-            del passages[ctx]
-            for scope in passage.questions:
-                scope.cancel()
 
 
 def _edit(capabilities: types.JSONObject, group: str, name: str, *, keep: bool) -> None:
