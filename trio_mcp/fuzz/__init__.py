@@ -3,9 +3,10 @@
     report = await trio_mcp.fuzz.fuzz("python server.py", max_time=10)
     report.raise_for_failures()
 
-Sources (`probes`, `subjects`, `sequences`) make cases, which are only bytes. A `session` sends
-them, and its `judge` holds what comes back against what `expect` reads in those bytes. `triage`
-turns suspects into findings, and `run` divides the time.
+Sources (`probes`, `arguments`, `sequences`) make cases, which are only bytes, and `search` shares
+the time among them. A `session` sends the cases and keeps a `ledger` of what `expect` reads in
+those bytes. The `judge` holds what comes back against that ledger, and `diagnosis` explains what
+does not come back. `triage` turns suspects into findings, and `run` says when.
 """
 
 try:

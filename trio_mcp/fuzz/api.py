@@ -12,11 +12,12 @@ from .._concurrency import open_nursery
 from .case import MODERN, Case
 from .catalog import Catalog
 from .checks import CHECKS, Violation
+from .launcher import Launcher
 from .report import Finding, Report, Reproducer, describe, load, load_baseline, printable
 from .review import Invariant
 from .run import Options, Run
 from .search import discover
-from .session import Launcher, Outcome
+from .session import Outcome
 from .target import MASK, CannotRun, Target
 from .triage import Suspect, Triage
 

@@ -49,6 +49,7 @@ _FAMILIAR = re.compile(
 )
 INVALID_PARAMS = "invalid params"
 LARGE_ID = "a large id"
+RESPONSE = "a response"
 INVALID_ENVELOPE = "an invalid envelope"
 
 
@@ -112,6 +113,10 @@ class Sent:
     @property
     def result(self) -> Any:
         return self.response and self.response.get("result")
+
+    @property
+    def served(self) -> bool:
+        return bool(self.result) and not dig(self.result, "isError")
 
     @property
     def subject(self) -> str:
@@ -200,7 +205,7 @@ def _read_object(sent: Sent, value: dict[str, Any]) -> None:
     sent.method = method if isinstance(method, str) else ""
     sent.params = params if isinstance(params, dict) else {}
     if "method" not in value and ("result" in value or "error" in value):
-        sent.flaw = sent.flaw or "a response"
+        sent.flaw = sent.flaw or RESPONSE
         return
     if is_id(id):
         sent.id = id

@@ -86,7 +86,7 @@ def _crossed(calls: list[Sent]) -> Iterator[Violation]:
         answer = encode([dig(sent.result, part) for part in parts])
         if sent.alone:
             alone[question].append(answer)
-        elif sent.result and not dig(sent.result, "isError"):
+        elif sent.served:
             together.append((sent, question, answer))
     if len(alone) < 4 or any(len(seen) < 2 or len(set(seen)) > 1 for seen in alone.values()):
         return

@@ -11,9 +11,10 @@ import trio
 from .._concurrency import open_nursery
 from .case import Case
 from .catalog import Catalog
+from .launcher import Launcher
 from .report import Finding, Report, describe, printable, save
 from .search import Search, discover
-from .session import Launcher, Outcome
+from .session import Outcome
 from .target import CannotRun
 from .triage import Suspect, Triage
 

@@ -9,13 +9,17 @@ from typing import Any
 import trio
 
 from . import probes, sequences
+from .arguments import ArgumentSearch
 from .case import LEGACY, LISTS, MODERN, Case, Writer, dig
 from .catalog import Catalog
 from .generate import UnusableSchema
-from .session import Launcher, Outcome, Session
-from .subjects import Subject, find_subjects
+from .inventory import find_subjects
+from .launcher import Launcher
+from .session import Outcome, Session
+from .subjects import Subject
 from .target import CannotRun
 from .values import Dice, pools
+from .vocabulary import Vocabulary
 
 # Seconds of silence that make a suspect. Only the full timeout, later, makes a finding.
 PATIENCE = 1.0
@@ -126,15 +130,17 @@ class Search:
         kit = probes.Kit(
             self.catalog, Writer(self.catalog.revision), self.subjects, self.launcher.target
         )
-        words, numbers = (found[0].words, found[0].numbers) if found else ([], [])
+        vocabulary = found[0].vocabulary if found else Vocabulary()
 
         def dice(name: str) -> Dice:
-            return Dice(self.seed, name, words, numbers)
+            return Dice(self.seed, name, vocabulary.words, vocabulary.numbers)
 
         weights = [_weight(subject) for subject in self.subjects]
         for subject, weight in zip(self.subjects, weights, strict=True):
             own = dice(subject.method + subject.name)
-            cases = subject.search(kit.writer, own, self.timeout, pack=not kit.target.url)
+            cases = ArgumentSearch(subject, kit.writer, own).cases(
+                self.timeout, pack=not kit.target.url
+            )
             self._sources.append(_Source(cases, 50 * weight / sum(weights), subject=subject))
         general = [
             (probes.protocol(kit, dice("protocol")), 60),
@@ -206,7 +212,7 @@ class Search:
             cost += (now := time.monotonic()) - clock
             # Finding out how long a tool takes comes first, since other sources depend on it.
             learning = source.subject and not source.subject.timed and not outcome.broke
-            by_rote = source.subject and source.subject.is_quick and not source.subject.swept
+            by_rote = source.subject and source.subject.is_quick and not source.subject.plan.swept
             weight = 2 if outcome.broke else 0.05 if learning else 0.4 if by_rote else 1
             source.debt, clock = source.debt + weight * cost / source.share, now
             if source.subject:  # At once, since the other sources go by what it learns.

@@ -101,7 +101,7 @@ def _walk(kit: Kit, dice: Dice) -> Case:
             name: shared.setdefault((name, type(value)), value) if dice.random() < 0.7 else value
             for name, value in (fresh if isinstance(fresh, dict) else {}).items()
         }
-        if not (subject.is_valid(arguments) and subject.admits(arguments)):
+        if not subject.admits(arguments):
             arguments = subject.example(dice)
         request = subject.request(kit.writer, arguments)
         if kit.writer.modern and dice.random() < 0.2:
@@ -146,7 +146,7 @@ def _crossing(kit: Kit, dice: Dice) -> Case | None:
             other = (
                 f"{value}{n}" if type(value) is str else value + n if type(value) is int else value
             )
-            if subject.is_valid(varied := arguments | {name: other}) and subject.admits(varied):
+            if subject.admits(varied := arguments | {name: other}):
                 arguments = varied
         requests.append(subject.request(kit.writer, arguments))
     if len({encode(request["params"]) for request in requests}) < 4:
@@ -166,7 +166,7 @@ def _rounds(kit: Kit, dice: Dice) -> Case | None:
     after = [cancel(requests[0]["id"])] if roll > 0.8 else []
     manner = dice.pick(MANNERS) if dice.random() < 0.5 else f"{VARY}{dice.getrandbits(30)}"
     steps = [step(*requests, manner=manner, wait=not after), step(*after)]
-    return Case(steps, needs=2 * (subject.latency or 0))
+    return Case(steps, needs=subject.needs)
 
 
 def _subscribe(kit: Kit, dice: Dice) -> Case | None:

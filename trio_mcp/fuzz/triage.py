@@ -10,8 +10,9 @@ from .catalog import Catalog
 from .checks import Violation
 from .expect import Sent
 from .generate import DURATION
+from .launcher import Launcher
 from .search import BRIEF, PATIENCE, Observer
-from .session import Launcher, Outcome
+from .session import Outcome
 from .shrink import smaller
 from .subjects import COSTLY_BYTES, COSTLY_SECONDS
 from .target import CannotRun
