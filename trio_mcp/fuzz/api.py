@@ -13,7 +13,7 @@ from .case import MODERN, Case
 from .catalog import Catalog
 from .checks import CHECKS, Violation
 from .launcher import Launcher
-from .report import Finding, Report, Reproducer, describe, load, load_baseline, printable
+from .report import Finding, Report, Reproducer, describe, load, load_baseline, printable, safe
 from .review import Invariant
 from .run import Options, Run
 from .search import discover
@@ -130,7 +130,7 @@ async def replay(
         try:
             catalog = await discover(launcher, saved.revision == MODERN, timeout, observe)
         except CannotRun as error:
-            raise CannotRun(printable(launcher.target.mask(str(error)))) from None
+            raise CannotRun(safe(str(error), launcher.target)) from None
         catalog.allow(saved.tools, False, ())
         triage = Triage(launcher, timeout, lambda *_: None)
         for tries in range(1, 1 if seen else _REPLAY_TRIES + 1):

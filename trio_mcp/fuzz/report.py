@@ -26,6 +26,11 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda m: m[0] if m[0].isprintable() else ascii(m[0])[1:-1], text)
 
 
+def safe(text: str, target: Target) -> str:
+    """Text that may hold the server's words, made fit to show."""
+    return printable(target.mask(text))
+
+
 class Line(msgspec.Struct):
     """Bytes on the wire, with those that cannot be shown as escapes."""
 
@@ -200,7 +205,7 @@ def _show(data: bytes, target: Target) -> str:
 
 def describe(suspect: Suspect, target: Target) -> Finding:
     violation, outcome = suspect.violation, suspect.outcome
-    cause = printable(target.mask(violation.cause)).replace("\n", "\\n")
+    cause = safe(violation.cause, target).replace("\n", "\\n")
     # Pings that were answered would only bury the rest.
     lines = [
         (outgoing, data)
@@ -220,7 +225,7 @@ def describe(suspect: Suspect, target: Target) -> Finding:
         check=violation.check,
         cause=cause,
         severity="failure" if violation.fails else "warning",
-        detail=printable(target.mask(violation.detail)),
+        detail=safe(violation.detail, target),
         rule=CHECKS[violation.check].rule,
         source=CHECKS[violation.check].source,
         revisions=[suspect.cases[0].revision or suspect.catalog.revision],

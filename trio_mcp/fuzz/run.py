@@ -1,9 +1,13 @@
-"""One run from start to report: dividing the time between searching and triage."""
+"""One run from start to report: dividing the time between searching and triage.
 
-from collections import Counter
+A round searches each era for its share of the time, less a reserve that grows with the suspects.
+Those are then confirmed and shrunk, and what time is left makes another round. With `fail_fast` a
+suspect is confirmed as it turns up; if it was a fluke, the search goes on where it was.
+"""
+
+import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 import trio
@@ -11,18 +15,17 @@ import trio
 from .._concurrency import open_nursery
 from .case import Case
 from .catalog import Catalog
+from .causes import Causes, is_settled
+from .checks import Violation
 from .launcher import Launcher
-from .report import Finding, Report, describe, printable, save
+from .report import Report, printable, safe
 from .search import Search, discover
 from .session import Outcome
 from .target import CannotRun
 from .triage import Suspect, Triage
 
-# Sightings of one cause that are kept, in case the first was a fluke.
-_SPARES = 3
 # Confirming a hang is mostly waiting, so several processes can do it at once.
 _SIDE_BY_SIDE = 4
-_SEVERITIES = ("failure", "warning", "accepted")
 
 
 @dataclass
@@ -48,44 +51,41 @@ class Run:
         self.triage = Triage(launcher, options.timeout, self._observe_aside)
         self.started = self._told = trio.current_time()
         self.deadline = self.started + options.max_time
-        # By signature and by whether they fail, since a rule may be a MUST in one era only.
-        self.suspects: dict[tuple[str, bool], list[Suspect]] = {}
-        self._counts: Counter[str] = Counter()
-        self._revisions: dict[str, set[str]] = {}
-        # Seconds to keep back for looking into the suspects so far.
-        self._reserve = 0.0
-        self._urgent = False
+        self.causes = Causes(launcher.target, options.accepted)
+        # Seconds to keep back for looking into each cause that is open.
+        self._reserves: dict[tuple[str, bool], float] = {}
+        # Until then, no mere suspect interrupts the search.
+        self._calm_until = self.started
+        # With `fail_fast`, when the other suspects are given up after a failure.
+        self._last_call = math.inf
 
     def observe(self, catalog: Catalog, history: list[Case], outcome: Outcome) -> None:
         self.report.cases += len(history[-1].steps[0].messages) if history[-1].packed else 1
         for violation in outcome.violations:
-            signature = violation.signature
-            self._counts[signature] += 1
-            self._revisions.setdefault(signature, set()).add(
-                history[-1].revision or catalog.revision
-            )
-            kept = self.suspects.setdefault((signature, violation.fails), [])
-            kept[:] = [s for s in kept if s.stands or not (s.examined or s.answered_late)]
-            if len(kept) < _SPARES and not any(s.hits or s.outcome is outcome for s in kept):
-                suspect = Suspect(catalog, violation, outcome, history, len(history))
-                new = self._counts[signature] == 1 and not self._accepts(signature)
-                if new and violation.needs_rerun and not violation.fails:
-                    wait = 0.2 if violation.check == "internal-error" else 1
-                    self._reserve += self.launcher.start_cost + wait
-                elif new and violation.fails:
-                    long = violation.is_silence and outcome.broke
-                    waits = 1.2 * self.options.timeout if long else violation.is_silence
-                    waits /= _SIDE_BY_SIDE if self._reserve > self.options.timeout else 1
-                    shrinking = 0 if self._reserve else self.options.max_time / 12
-                    self._reserve += self.launcher.start_cost + 0.2 + waits + shrinking
-                    self._urgent = self.options.fail_fast
-                kept.append(suspect)
+            if self.causes.add(violation, catalog, history, outcome):
+                cause = violation.signature, violation.fails
+                self._reserves.setdefault(cause, self._cost(violation, outcome.broke))
         if trio.current_time() > self._told + 0.1:
             self.tell()
 
+    @property
+    def _reserve(self) -> float:
+        return sum(self._reserves.values())
+
+    def _cost(self, violation: Violation, broke: bool) -> float:
+        """About how many seconds it will take to look into one more cause."""
+        options, start = self.options, self.launcher.start_cost
+        if not violation.fails:
+            wait = 0.2 if violation.check == "internal-error" else 1
+            return start + wait if violation.needs_rerun else 0
+        wait = 1.2 * options.timeout if violation.is_silence and broke else violation.is_silence
+        wait /= _SIDE_BY_SIDE if self._reserve > options.timeout else 1
+        shrinking = 0 if self._reserve else options.max_time / 12
+        return start + 0.2 + wait + shrinking
+
     def _observe_aside(self, catalog: Catalog, history: list[Case], outcome: Outcome) -> None:
         """Running one fault again may show a fault of another kind, above all in a race."""
-        seen = {signature.partition(":")[0] for signature in self._counts}
+        seen = self.causes.checks
         if others := [v for v in outcome.violations if v.check not in seen and not v.doubtful]:
             self.observe(catalog, history, replace(outcome, violations=others))
 
@@ -93,16 +93,13 @@ class Run:
         report, self._told = self.report, trio.current_time()
         report.phase = phase or report.phase
         report.seconds = self._told - self.started
-        report.suspects = sum(fails and bool(kept) for (_, fails), kept in self.suspects.items())
+        suspects = self.causes.suspects
+        report.suspects = sum(fails and bool(kept) for (_, fails), kept in suspects.items())
         if self.on_progress:
             self.on_progress(report)
 
-    def _accepts(self, signature: str) -> bool:
-        title = printable(self.launcher.target.mask(signature))
-        return any(title == known or fnmatchcase(title, known) for known in self.options.accepted)
-
     def note(self, text: str) -> None:
-        if (text := printable(self.launcher.target.mask(text))) not in self.report.notes:
+        if (text := safe(text, self.launcher.target)) not in self.report.notes:
             self.report.notes.append(text)
 
     async def _discover(self) -> list[Catalog]:
@@ -120,7 +117,7 @@ class Run:
             catalog.allow(options.tools, options.all_tools, options.exclude_tools)
             catalogs.insert(0, catalog)
         if not catalogs:
-            raise CannotRun(printable(self.launcher.target.mask(refusals[0])))
+            raise CannotRun(safe(refusals[0], self.launcher.target))
         listed = dict.fromkeys(name for catalog in catalogs for name in catalog.tools)
         if unknown := sorted({*options.tools, *options.exclude_tools} - listed.keys()):
             known = printable(", ".join(listed)) or "none"
@@ -143,15 +140,15 @@ class Run:
         while searches:
             await self._search(searches)
             await self._confirm()
-            done = options.fail_fast and any(self._failures())
             await self._shrink()
             for search in searches:
                 if search.lost:
                     self.note(f"The search of {search.catalog.revision} ended early. {search.lost}")
-            if all(search.lost for search in searches) and not any(self._failures()):
+            if all(search.lost for search in searches) and not self.causes.failures():
                 raise CannotRun(self.report.notes[-1])
             searches = [search for search in searches if not search.lost]
-            if done or self._left() < max(options.max_time / 10, 2 * self.launcher.start_cost):
+            worthwhile = max(options.max_time / 10, 2 * self.launcher.start_cost)
+            if self._has_failed_fast() or self._left() < worthwhile:
                 break
         tally = self.launcher.tally
         if idle := [n for n in self.report.called_tools if not tally[f"served tools/call {n}"]]:
@@ -163,29 +160,43 @@ class Run:
     async def _search(self, searches: list[Search]) -> None:
         start, span = trio.current_time(), self._left()
         for number, search in enumerate(searches, 1):
-            self.tell(f"searching {search.catalog.revision}")
 
-            def stop(part: float = number / len(searches)) -> bool:
+            def is_over(part: float = number / len(searches)) -> bool:
                 end = start + part * (span - min(self._reserve, span * 0.45))
-                return self._urgent or trio.current_time() >= end
+                return trio.current_time() >= end or self._has_failed_fast()
 
-            await search.run(stop, self.observe)
-        self._reserve, self._urgent = 0, False
+            await self._search_era(search, is_over)
 
-    def _failures(self) -> list[Suspect]:
-        found = (next((s for s in kept if s.stands), None) for kept in self.suspects.values())
-        return [
-            s for s in found if s and s.violation.fails and not self._accepts(s.violation.signature)
-        ]
+    async def _search_era(self, search: Search, is_over: Callable[[], bool]) -> None:
+        while not (is_over() or search.lost):
+            if self._has_lead():
+                started = trio.current_time()
+                await self._confirm()
+                # Flukes may keep coming, and must not get more of the time than the search does.
+                now = trio.current_time()
+                self._calm_until = now + (now - started)
+            else:
+                self.tell(f"searching {search.catalog.revision}")
+                await search.run(lambda: is_over() or self._has_lead(), self.observe)
+
+    def _has_failed_fast(self) -> bool:
+        return self.options.fail_fast and bool(self.causes.failures())
+
+    def _has_lead(self) -> bool:
+        """Whether to interrupt the search, because confirming a suspect now may end the run."""
+        if not self.options.fail_fast or trio.current_time() < self._calm_until:
+            return False
+        return any(suspect.is_ripe for suspect in self.causes.leads())
 
     async def _confirm(self) -> None:
         """Failures first, and those that are quick to show before those that take a timeout."""
         self.tell("confirming")
+        self._reserves.clear()
         quick: list[list[Suspect]] = []
         silent: list[list[Suspect]] = []
         minor: list[list[Suspect]] = []
-        for kept in self.suspects.values():
-            if not kept or self._accepts((violation := kept[0].violation).signature):
+        for kept in self.causes.suspects.values():
+            if not kept or self.causes.accepts((violation := kept[0].violation).signature):
                 continue
             if violation.fails:
                 (silent if violation.is_silence else quick).append(kept)
@@ -197,7 +208,9 @@ class Run:
         for kept in sorted(quick, key=lambda kept: not kept[0].violation.doubtful):
             await self._examine(kept, self.deadline + 1 if kept[0].violation.doubtful else last)
         # A suspected failure must not go unreported for lack of a few seconds.
-        grace = self.launcher.start_cost + self.options.timeout * (1.2 if self._failures() else 2)
+        grace = self.launcher.start_cost + self.options.timeout * (
+            1.2 if self.causes.failures() else 2
+        )
         if len(silent) > 1 and not self.launcher.target.url:
             refusals, slots = self.triage.refusals, trio.Semaphore(_SIDE_BY_SIDE)
 
@@ -217,16 +230,20 @@ class Run:
             await self._examine(kept, self.deadline + 1)
 
     async def _examine(self, kept: list[Suspect], deadline: float) -> None:
+        if self._has_failed_fast() and not any(suspect.stands for suspect in kept):
+            allowance = self.launcher.start_cost + 2 * self.options.timeout
+            self._last_call = min(self._last_call, trio.current_time() + allowance)
+            deadline = min(deadline, self._last_call)
         with trio.move_on_at(deadline):
             for suspect in kept:
-                if not suspect.examined and not any(s.examined and s.stands for s in kept):
+                if not (suspect.examined or is_settled(kept)):
                     await self.triage.confirm(suspect)
                     suspect.examined = True
         self.tell()
 
     async def _shrink(self) -> None:
         self.tell("shrinking")
-        pending = [s for s in self._failures() if s.hits and not s.shrunk]
+        pending = [s for s in self.causes.failures() if s.hits and not s.shrunk]
         pending.sort(key=lambda suspect: suspect.violation.is_silence)
         for index, suspect in enumerate(pending):
             limit = self.options.max_time / (15 if self.options.fail_fast else 5)
@@ -236,51 +253,8 @@ class Run:
             self.tell()
 
     def finish(self) -> Report:
-        target, folder = self.launcher.target, self.options.save_to
-        findings: dict[str, Finding] = {}
-        crashes: dict[tuple[str, str], Finding] = {}
-        for (signature, fails), kept in self.suspects.items():
-            standing = [s for s in kept if s.stands or (self._accepts(signature) and not s.cleared)]
-            if not standing:
-                if fails and any(not (s.examined or s.answered_late) for s in kept):
-                    self.note(f"There was no time left to confirm a suspected {signature}.")
-                continue
-            suspect = max(standing, key=lambda s: (s.violation.fails, s.hits))
-            finding = describe(suspect, target)
-            finding.count = self._counts[signature]
-            finding.revisions = sorted(self._revisions[signature], reverse=True)
-            if self._accepts(signature) or self._accepts(suspect.violation.signature):
-                finding.severity = "accepted"
-            if error := suspect.violation.last_error:
-                first = crashes.setdefault((error, finding.severity), finding)
-                if first.id != finding.id:
-                    first.also += [finding.title] * (finding.title not in first.also)
-                    continue
-            # Shrinking may have shown two suspects to be one.
-            if twin := findings.get(finding.id):
-                twin.revisions = finding.revisions = sorted(
-                    {*twin.revisions, *finding.revisions}, reverse=True
-                )
-                twin.count = finding.count = max(twin.count, finding.count)
-                if _rank(twin) <= _rank(finding):
-                    continue
-            if folder and finding.severity == "failure":
-                try:
-                    save(suspect, target, path := folder / f"{finding.id}.json")
-                    finding.file = str(path)
-                except OSError as error:
-                    self.note(f"A finding could not be saved: {error}")
-            findings[finding.id] = finding
         report, tally = self.report, self.launcher.tally
-        report.findings = sorted(findings.values(), key=_rank)
+        report.findings = self.causes.findings(self.options.save_to, self.note)
         report.valid_calls, report.invalid_calls = tally["valid"], tally["invalid"]
         self.tell("finished")
         return report
-
-
-def _rank(finding: Finding) -> tuple[int, bool, str]:
-    return (
-        _SEVERITIES.index(finding.severity),
-        finding.check not in ("crash", "hang"),
-        finding.title,
-    )

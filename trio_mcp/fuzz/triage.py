@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import trio
+
 from .case import CALLS, Case, Path, dig, encode, loose, put, walk
 from .catalog import Catalog
 from .checks import Violation
@@ -34,6 +36,7 @@ class Suspect:
     history: list[Case]
     length: int
     cases: list[Case] = field(default_factory=list)
+    seen_at: float = field(default_factory=trio.current_time)
     hits: int = 0
     tries: int = 0
     # Set once it has been looked into, and if it then turned out to be nothing.
@@ -55,6 +58,17 @@ class Suspect:
             and self.violation.is_silence
             and bool(sent and sent.response)
         )
+
+    @property
+    def waits(self) -> bool:
+        """Whether it is still to be looked into."""
+        return not (self.examined or self.answered_late)
+
+    @property
+    def is_ripe(self) -> bool:
+        """False while the search, by going on, may yet hear the answer that it missed."""
+        listening = self.violation.is_silence and not self.outcome.broke
+        return not listening or trio.current_time() >= self.seen_at + PATIENCE
 
     @property
     def stands(self) -> bool:
