@@ -19,6 +19,17 @@ from trio_mcp.fuzz.judge import Judge
 OURS = [sys.executable, str(Path(__file__).parents[2] / "fuzz" / "real" / "trio_server.py")]
 # A run stops at its first failure, so this only bounds a test that is going to fail.
 UNTIL_FOUND = {"max_time": 120, "fail_fast": True, "seed": 1}
+DOOR = """
+import trio_mcp
+
+server = trio_mcp.Server("door")
+
+@server.tool(read_only=True)
+async def knock(word: str) -> str:
+    return "Open" if word == "xyzzy" else "Say xyzzy"
+
+server.run()
+"""
 
 
 @pytest.mark.parametrize("over_url", [False, True])
@@ -68,6 +79,16 @@ async def test_an_invariant_sees_calls_and_its_failure_is_shrunk():
     assert finding.title == "invariant: sums_stay_small on tools/call add"
     with pytest.raises(AssertionError, match="too large"):
         report.raise_for_failures()
+
+
+async def test_a_word_from_a_reply_is_reused_in_the_first_of_two_eras(tmp_path):
+    (server := tmp_path / "door.py").write_text(DOOR)
+
+    def stays_shut(call):
+        assert "Open" not in str(call.result)
+
+    report = await fuzz([sys.executable, str(server)], **UNTIL_FOUND, invariants=[stays_shut])
+    assert [finding.revisions for finding in report.failures] == [["2026-07-28"]]
 
 
 async def test_a_named_tool_is_called():

@@ -63,8 +63,8 @@ def find_subjects(catalog: Catalog, known: list[Subject]) -> list[Subject]:
         schema = _strings([], ["uri"]) | {"properties": {"uri": {"enum": uris}}}
         add("resources/read", "listed resources", schema, lambda a: {"uri": a.get("uri", "")})
 
-    # One vocabulary for all, so that what one tool returns can be passed to another.
-    vocabulary = Vocabulary()
+    # One vocabulary for all, in both eras, so that what one tool returns can be passed to another.
+    vocabulary = known[0].vocabulary if known else Vocabulary()
     for subject in found:
         subject.vocabulary = vocabulary
     for items in catalog.items.values():
