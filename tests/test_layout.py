@@ -45,7 +45,7 @@ def test_imports_point_down_and_none_is_of_another_event_loop():
 
 @pytest.mark.parametrize("package", [trio_mcp, trio_mcp.auth])
 def test_each_export_resolves_to_what_it_names(package):
-    names = set(package.__all__) - {"__version__"}
+    names = set(dir(package)) - {"__version__"}
     assert "User" in names
     assert {getattr(package, name).__name__.rpartition(".")[2] for name in names} == names
 
@@ -54,14 +54,14 @@ def test_a_star_import_needs_no_extra_and_shadows_no_helper():
     program = """if True:
         import sys
         sys.modules.update(coredis=None, opentelemetry=None, hypothesis=None)
-        field = "mine"
+        field = types = __version__ = "mine"
         from trio_mcp.types import *
         from trio_mcp import *
-        print(field, CallToolResult.__name__)
+        print(field, types, __version__, CallToolResult.__name__)
         RedisStore("redis://localhost")
     """
     run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert run.stdout == "mine CallToolResult\n"
+    assert run.stdout == "mine mine mine CallToolResult\n"
     assert "Redis needs the extra trio-mcp[redis]" in run.stderr
 
 
