@@ -1,5 +1,8 @@
 """Servers with many entries, connections or runs."""
 
+import cProfile
+import pstats
+
 import pytest
 import trio
 
@@ -93,3 +96,20 @@ def test_a_rate_limit_does_not_lock_out_a_run_whose_clock_is_behind():
     for seconds in (10_000, 0):
         clock = trio.testing.MockClock()
         trio.run(call, clock, seconds, clock=clock)
+
+
+async def test_removing_a_template_costs_the_same_among_many():
+    async def function_calls(templates):
+        server = Server("many")
+        for n in range(templates):
+            server.resource(f"a://{{x}}/{n}", name=f"r{n}")(lambda x: x)
+        async with testing.connect(server) as client:
+            await client.read_resource("a://b/1")
+            with cProfile.Profile() as profile:
+                server.remove_resource("a://{x}/0")
+                with pytest.raises(InvalidParamsError, match="not found"):
+                    await client.read_resource("a://b/0")
+            assert (await client.read_resource("a://b/1")).text == "b"
+        return pstats.Stats(profile).total_calls
+
+    assert await function_calls(1000) < 2 * await function_calls(10)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from trio_mcp import AuthError, Context, MCPError, Server, User, testing
+from trio_mcp import AuthError, Change, Context, MCPError, Server, Toolbox, User, testing
 
 READER, BOSS = User("ann"), User("bo", scopes={"pay"})
 
@@ -89,3 +89,94 @@ async def test_a_call_for_a_client_cannot_reach_a_withheld_tool(server, connect)
 def test_a_resource_with_scopes_cannot_be_public(server):
     with pytest.raises(ValueError, match="cache_scope"):
         server.resource("pay://all", name="all", scopes="pay", cache_scope="public")(lambda: "")
+
+
+@pytest.mark.parametrize(
+    ("rule", "approve"),
+    [
+        ("destructive", lambda tool, arguments: False),
+        ("needs_approval", lambda tool, arguments: False),
+        ("needs_approval", None),
+    ],
+)
+async def test_a_call_for_a_client_needs_approval_like_any_other(connect, rule, approve):
+    server, toolbox, runs = Server("front", publish_gated=True), Toolbox(approve=approve), []
+    toolbox.add(lambda: runs.append(1), name="wipe", **{rule: True})
+
+    @server.tool(read_only=True)
+    async def look(ctx: Context):
+        return await toolbox.call("wipe", forward_to=ctx)
+
+    async with connect(server) as client:
+        with pytest.raises(MCPError, match="approv"):
+            await client.call_tool("look")
+    assert runs == []
+
+
+async def test_a_call_for_a_client_needs_the_capabilities_that_the_tool_requires(server, connect):
+    runs = []
+    server.tool(lambda: runs.append(1), name="confirm", requires=["elicitation"])
+    async with connect(server) as client:
+        with pytest.raises(MCPError, match="lacks the capability elicitation"):
+            await client.call_tool("call_any", {"name": "confirm"})
+    assert runs == []
+
+
+async def test_progress_goes_to_one_place(server):
+    with pytest.raises(TypeError, match="not both"):
+        await server.tools.call("salary", on_progress=print, forward_to=Context())
+
+
+@pytest.mark.parametrize("rule", [{"scopes": "admin"}, {"needs_approval": True}])
+def test_rules_for_a_finished_tool_are_not_dropped_in_silence(server, rule):
+    with pytest.raises(TypeError, match="keeps its options"):
+        Toolbox().add(server.tools["call_any"], **rule)
+
+
+async def test_scopes_from_an_iterator_hold_for_every_tool_and_after_a_refresh(server):
+    toolbox = Toolbox()
+    async with testing.connect(server) as client:
+        await toolbox.add_from(client, prefix="a", scopes=iter(["pay"]))
+        await toolbox.add_from(client, include=["salary"], rules={"salary": {"scopes": iter("p")}})
+        await toolbox.refresh(client)
+    assert [tool.scopes for tool in toolbox] == [{"pay"}, {"pay"}, {"p"}]
+
+
+@pytest.mark.parametrize(
+    "uri",
+    ["pay://%74otal", "pay://staff%2Fann", "pay://books/2020?page=1", "pay://the %62onus"],
+)
+async def test_another_spelling_of_a_uri_needs_the_same_scopes(server, connect, uri):
+    server.resource("pay://the%20bonus", name="bonus", scopes="pay")(lambda: "secret")
+    server.resource("pay://books/2020", name="audit", scopes="pay")(lambda: "secret")
+    server.resource("pay://books/{year}{?page}", name="book")(lambda year, page="1": "open")
+    async with connect(server, user=BOSS) as client:
+        await client.read_resource(uri)
+    async with connect(server, user=READER) as client:
+        with pytest.raises(MCPError, match=r"not found|lacks a scope"):
+            await client.read_resource(uri)
+
+
+async def test_a_broad_template_with_scopes_leaves_a_narrow_one_open(server):
+    server.resource("doc://{+path}", name="all", scopes="pay")(lambda path: "secret")
+    server.resource("doc://public/{name}", name="public")(lambda name: name)
+    async with testing.connect(server, user=READER) as client:
+        assert (await client.read_resource("doc://public/a%2Fb")).text == "a/b"
+
+
+@pytest.mark.parametrize("ref", ["x://{nothing}", "pay://{+anything}", "greet"])
+async def test_a_hidden_argument_is_not_completed_under_another_name(server, ref):
+    server.prompt(lambda: "Hello", name="greet")
+    async with testing.connect(server, user=READER) as client:
+        with pytest.raises(MCPError, match="Unknown argument"):
+            await client.complete(ref, "who")
+
+
+@pytest.mark.parametrize(("user", "first"), [(READER, "pay://canteen"), (BOSS, "pay://bonus")])
+async def test_who_listened_before_a_resource_came_needs_its_scopes(server, connect, user, first):
+    uris = ["pay://bonus", "pay://canteen"]
+    async with connect(server, user=user) as client, client.listen(uris=uris) as changes:
+        server.resource("pay://bonus", name="bonus", scopes="pay")(lambda: "secret")
+        for uri in uris:
+            server.resource_updated(uri)
+        assert await anext(changes) == Change("resource", first)

@@ -8,8 +8,9 @@ after it from the right, so that nothing is ever tried twice.
 import re
 from heapq import merge
 from itertools import count
+from string import punctuation
 from typing import Generic, TypeVar
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 T = TypeVar("T")
 
@@ -85,6 +86,15 @@ class TemplateIndex(Generic[T]):
         shelf.setdefault(segment, []).append((next(self._numbers), template, value))
         self._lengths = sorted({*self._lengths, len(template.prefix)}, reverse=True)
 
+    def remove(self, template: UriTemplate) -> None:
+        shelf = self._filed[template.prefix]
+        for segment in {None, *template.segments} & shelf.keys():
+            shelf[segment] = [entry for entry in shelf[segment] if entry[1] is not template]
+            if not shelf[segment]:
+                del shelf[segment]
+        if not shelf:
+            del self._filed[template.prefix]
+
     def find(self, uri: str) -> tuple[T, dict[str, str]] | None:
         segments = {None, *uri.split("/"), uri.partition("?")[0].rpartition("/")[2]}
         for length in self._lengths:
@@ -93,6 +103,12 @@ class TemplateIndex(Generic[T]):
                 if (values := template.match(uri)) is not None:
                     return value, values
         return None
+
+
+def other_spellings(uri: str) -> set[str]:
+    """How else one might write the URI whose variables have the same values, once decoded."""
+    plain = unquote(uri.partition("?")[0])
+    return {plain, quote(plain, safe=punctuation)} - {uri}
 
 
 def escapes_folder(value: str) -> bool:

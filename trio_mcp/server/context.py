@@ -23,7 +23,7 @@ from . import tasks
 if TYPE_CHECKING:
     from ..tools.tool import Tool
     from .calls import Call
-    from .offers import Offer, Resource
+    from .offers import Offer
     from .session import Session
 
 T = TypeVar("T")
@@ -106,11 +106,9 @@ class RequestContext(Context):
     def may_use(self, entry: Tool | Offer) -> bool:
         return self.session.server.shows(entry, self.scopes)
 
-    def find_resource(self, uri: str) -> tuple[Resource, dict[str, str]] | None:
-        """Refuse a URI whose resource this caller may not see. One that has none may come later."""
-        if (found := self.session.server.resources.find(uri)) and not self.may_use(found[0]):
+    def refuse_hidden(self, uri: str) -> None:
+        if self.session.server.hides(uri, self.scopes):
             raise self.revision.not_found(uri)
-        return found
 
     # Computed on demand, since most calls look at none of them.
     state = property(lambda self: self.session.runtime.state)

@@ -16,7 +16,7 @@ from ..tools.output import as_json, failure, failure_from
 from ..tools.tool import Tool
 from . import calls, lists, subscriptions, tasks
 from .context import RequestContext
-from .offers import Prompt, Resource
+from .offers import Offer, Prompt, Resource
 
 Method = Callable[[RequestContext], Awaitable[Any]]
 _OPEN_BRACE = ord("{")
@@ -71,7 +71,7 @@ async def _run_tool(ctx: RequestContext, tool: Tool, raw: msgspec.Raw) -> types.
             return failure(str(error))
         if tool.task:
             await ctx.detach()
-        return await ctx.session.server.tools.run(tool, arguments, ctx)
+        return await ctx.session.server.tools.run(tool, arguments, ctx, is_served=True)
     except ApprovalError as error:
         return failure(str(error))
     except (Exception, SystemExit) as error:
@@ -91,7 +91,8 @@ def get_prompt(ctx: RequestContext) -> Awaitable[Any]:
 def read_resource(ctx: RequestContext) -> Awaitable[Any]:
     if (uri := ctx.name) is None:
         raise InvalidParamsError("Invalid params: `uri` is missing")
-    if (found := ctx.find_resource(uri)) is None:
+    ctx.refuse_hidden(uri)
+    if (found := ctx.session.server.resources.find(uri)) is None:
         raise ctx.revision.not_found(uri)
     resource, values = found
     if not resource.unsafe_paths and any(map(escapes_folder, values.values())):
@@ -120,14 +121,25 @@ def custom(
     return calls.run(ctx, body, may_ask=function.takes_context)
 
 
-async def complete(function: Function, ctx: RequestContext) -> types.CompleteResult:
-    params, server = ctx.read(types.CompleteRequestParams), ctx.session.server
+def _check_completion(ctx: RequestContext, params: types.CompleteRequestParams) -> None:
+    server, name = ctx.session.server, params.argument.name
+    offer: Offer | None
     if isinstance(ref := params.ref, types.PromptReference):
-        _prompt(ctx, ref.name)
-    elif (template := server.resources.templates.get(ref.uri)) is None:
-        ctx.find_resource(ref.uri)  # which refuses a hidden one
-    elif not ctx.may_use(template):
+        offer = _prompt(ctx, ref.name)
+    elif (offer := server.resources.templates.get(ref.uri)) is None:
+        ctx.refuse_hidden(ref.uri)
+    elif not ctx.may_use(offer):
         raise ctx.revision.not_found(ref.uri)
+    if offer and name in offer.signature.schema["properties"]:
+        return
+    # One function completes everything, and it may well go by the argument's name alone.
+    for other in (*server.prompts.values(), *server.resources.templates.values()):
+        if name in other.signature.schema["properties"] and not ctx.may_use(other):
+            raise _unknown("argument", name)
+
+
+async def complete(function: Function, ctx: RequestContext) -> types.CompleteResult:
+    _check_completion(ctx, params := ctx.read(types.CompleteRequestParams))
     values = list(await function.call({function.parameters[0].name: params}, ctx) or ())
     shown = [str(value) for value in values[:_MAX_COMPLETIONS]]
     return types.CompleteResult(types.Completion(shown, len(values), len(values) > len(shown)))

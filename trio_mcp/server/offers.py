@@ -8,7 +8,7 @@ import msgspec
 
 from .. import types
 from .._misuse import words
-from .._protocol.uri_template import TemplateIndex, UriTemplate
+from .._protocol.uri_template import TemplateIndex, UriTemplate, other_spellings
 from ..tools.function import Function, Signature
 from ..tools.output import BLOCKS, as_block, as_json, classes_of
 from .context import RequestContext
@@ -137,26 +137,35 @@ class Resources:
     def __init__(self) -> None:
         self.fixed: dict[str, Resource] = {}
         self.templates: dict[str, Resource] = {}
-        self._index: TemplateIndex[Resource] | None = None
+        self._index = TemplateIndex[Resource]()
 
     def add(self, uri: str, resource: Resource) -> None:
         if uri in self.fixed or uri in self.templates:
             raise ValueError(f"There is already a resource {uri}")
         is_fixed = isinstance(resource.definition, types.Resource)
         (self.fixed if is_fixed else self.templates)[uri] = resource
-        if self._index and not is_fixed:
+        if not is_fixed:
             self._index.add(resource.template, resource)
 
     def remove(self, uri: str) -> None:
         if self.fixed.pop(uri, None) is None:
-            del self.templates[uri]
-            self._index = None
+            self._index.remove(self.templates.pop(uri).template)
 
     def find(self, uri: str) -> tuple[Resource, dict[str, str]] | None:
         if resource := self.fixed.get(uri):
             return resource, {}
-        if self._index is None:
-            self._index = TemplateIndex()
-            for resource in list(self.templates.values()):
-                self._index.add(resource.template, resource)
         return self._index.find(uri)
+
+    def scopes_for(self, uri: str) -> frozenset[str]:
+        """Those of its resource, and of any that would have come first but for its spelling.
+
+        `file://{+path}` gets the same value from `file://%73ecret` as from `file://secret`.
+        """
+        if (found := self.find(uri)) is None:
+            return frozenset()
+        scopes, template = found[0].scopes, found[0].template
+        for spelling in other_spellings(uri) if template.required else ():
+            other = self.find(spelling)
+            if other and len(other[0].template.prefix) >= len(template.prefix):
+                scopes |= other[0].scopes
+        return scopes

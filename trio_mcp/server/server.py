@@ -202,13 +202,17 @@ class Server:
             return False
         return scopes is None or entry.scopes <= scopes
 
+    def hides(self, uri: str | None, scopes: frozenset[str] | None) -> bool:
+        """Whether a URI is kept from a caller with these scopes. An unknown one is not."""
+        return not (uri is None or scopes is None or self.resources.scopes_for(uri) <= scopes)
+
     def required_scopes(self, method: str, name: str | None) -> frozenset[str]:
         """`name` is that of a tool or a prompt, or a resource's URI."""
-        entry: Tool | Offer | None = None
-        if name and method == "resources/read":
-            entry = (self.resources.find(name) or [None])[0]
-        elif name:
-            entry = self.tools.get(name) if method == "tools/call" else self.prompts.get(name)
+        if not name:
+            return frozenset()
+        if method == "resources/read":
+            return self.resources.scopes_for(name)
+        entry = self.tools.get(name) if method == "tools/call" else self.prompts.get(name)
         return entry.scopes if entry and self.shows(entry, None) else frozenset()
 
     def notified(self, notification: codec.Notification) -> None:

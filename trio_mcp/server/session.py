@@ -27,6 +27,8 @@ class Session:
     is_shared = False
     #: The scopes of a caller who is no user. Whoever starts a stdio server has them all.
     anonymous_scopes: frozenset[str] | None = None
+    #: Those with which it last subscribed. A URI may get a resource that needs others.
+    listener_scopes: frozenset[str] | None = None
     revision: Revision | None = None
     client_info: types.Implementation | None = None
     capabilities = types.ClientCapabilities()
@@ -90,7 +92,8 @@ class Session:
     async def send_changes(self, send: Callable[[bytes], Awaitable[object]]) -> None:
         """Carry a legacy client's change notifications until the session closes."""
         async for change in self.listener:
-            await send(codec.encode(change.notification(None)))
+            if not self.server.hides(change.uri, self.listener_scopes):
+                await send(codec.encode(change.notification(None)))
 
     @contextmanager
     def holding(self, listener: Listener) -> Iterator[Listener]:

@@ -28,10 +28,11 @@ async def subscribe(ctx: RequestContext) -> types.EmptyResult:
     change = Change("resource", uri := read_uri(ctx))
     if ctx.method == "resources/unsubscribe":
         listener.drop([change])
-    elif change not in listener.wanted:
-        ctx.find_resource(uri)  # which refuses a hidden one
-        check_count(ctx, len(listener.wanted) - len(changes.OF_LISTS) + 1)
-        listener.want([change])
+        return types.EmptyResult()
+    ctx.refuse_hidden(uri)
+    check_count(ctx, len(listener.wanted) - len(changes.OF_LISTS) + (change not in listener.wanted))
+    ctx.session.listener_scopes = ctx.scopes
+    listener.want([change])
     return types.EmptyResult()
 
 
@@ -48,7 +49,7 @@ def grant(ctx: RequestContext) -> set[Change]:
         capabilities.require(ctx.client_capabilities, ["tasks"])
     check_count(ctx, len(wanted.resource_subscriptions or ()))
     for uri in wanted.resource_subscriptions or ():
-        ctx.find_resource(uri)  # which refuses a hidden one
+        ctx.refuse_hidden(uri)
     declared = ctx.session.server.capabilities
     return {change for change in changes.from_filter(wanted) if changes.offered(change, declared)}
 
@@ -61,5 +62,7 @@ async def carry(
     params = types.SubscriptionsListenRequestParams(changes.to_filter(granted), meta=meta)
     await ctx.notify("notifications/subscriptions/acknowledged", params)
     async for change in listener:
-        await ctx.notify(change.method, change.notification(ctx.request_id).params)
+        # A resource with scopes may have come to the URI since it was granted.
+        if not ctx.session.server.hides(change.uri, ctx.scopes):
+            await ctx.notify(change.method, change.notification(ctx.request_id).params)
     return types.SubscriptionsListenResult(meta=meta)

@@ -37,6 +37,8 @@ class Registry:
 
     def add(self, function: Callable[..., Any] | Tool, **options: Unpack[ToolOptions]) -> Tool:
         """Add a function, with the options of `Server.tool`, or a tool from another toolbox."""
+        if options and isinstance(function, Tool):
+            raise TypeError(f"{function!r} keeps its options, so it takes no {', '.join(options)}")
         tool = function if isinstance(function, Tool) else LocalTool(function, **options)
         self._replace([], [tool])
         return tool

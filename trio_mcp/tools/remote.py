@@ -62,8 +62,8 @@ class Import:
         self.prefix = options.pop("prefix", "")
         self.include = None if (include := options.pop("include", None)) is None else words(include)
         self.exclude = set(words(options.pop("exclude", ())))
-        self.own_rules = options.pop("rules", {})
-        self.rules: Rules = options
+        self.own_rules = {name: _lasting(own) for name, own in options.pop("rules", {}).items()}
+        self.rules = _lasting(options)
         self.tools: dict[str, Tool] = {}
 
     def select(self, listed: list[types.Tool]) -> dict[str, Tool]:
@@ -75,3 +75,12 @@ class Import:
                 rules = self.rules | self.own_rules.get(tool.name, {})
                 tools[tool.name] = RemoteTool(self.client, tool, name, rules)
         return tools
+
+
+def _lasting(rules: Rules) -> Rules:
+    """Rules are read for each tool and each refresh, and an iterator would be empty by then."""
+    rules = rules.copy()
+    for key in ("scopes", "requires"):
+        if key in rules:
+            rules[key] = words(rules[key])
+    return rules

@@ -11,6 +11,7 @@ import trio
 from .. import codec, errors, types
 from .._backoff import LONGEST_DELAY, delay_after
 from .._concurrency import call_back
+from .._protocol import capabilities
 from ..errors import ApprovalError, AuthError, InvalidParamsError, MCPError, ToolError
 from .context import Context, OnProgress
 from .output import failure, failure_from
@@ -55,6 +56,8 @@ class Toolbox(Registry):
         result instead of being raised. Inside a tool, `forward_to=ctx` makes the call for that
         tool's client, with its scopes. Without it, a tool that has `scopes` is refused.
         """
+        if forward_to and on_progress:
+            raise TypeError("Progress goes to `on_progress` or to `forward_to`, not both")
         tool = self.get(name)
         if type(tool) is not RemoteTool:
             await trio.lowlevel.checkpoint()
@@ -67,7 +70,9 @@ class Toolbox(Registry):
                 if forward_to is None:
                     raise AuthError(f"{name!r} has `scopes`: inside a tool, pass `forward_to=ctx`")
                 raise _unknown(name)
-            result = await self.run(tool, tool.prepare(arguments or {}), ctx)
+            if forward_to:
+                capabilities.require(ctx.client_capabilities, tool.requires)
+            result = await self.run(tool, tool.prepare(arguments or {}), ctx, is_served=False)
         except (ToolError, InvalidParamsError) as error:
             if check:
                 raise
@@ -91,23 +96,25 @@ class Toolbox(Registry):
         return tool
 
     def run(
-        self, tool: Tool, arguments: types.JSONObject, ctx: Context
+        self, tool: Tool, arguments: types.JSONObject, ctx: Context, *, is_served: bool
     ) -> Awaitable[types.CallToolResult]:
-        """Run a tool with prepared arguments under its rules. Servers enter here."""
+        """Run a tool with prepared arguments under its rules. Servers enter here.
+
+        A call `is_served` if a client named this very tool, so that its host could ask a person.
+        """
         if self.max_calls is not None and self.calls >= self.max_calls:
             raise ToolError(f"The budget of {self.max_calls} tool calls is spent")
         self.calls += 1
         has_deadline = tool.timeout is not None or self.timeout is not None
         if has_deadline or tool.needs_approval or tool.wants_approval:
-            return self._run_guarded(tool, arguments, ctx)
+            return self._run_guarded(tool, arguments, ctx, is_served)
         if tool.retry_safe or type(tool) is RemoteTool:
             return self._run_with_retries(tool, arguments, ctx)
         return tool.run(arguments, ctx)
 
     async def _run_guarded(
-        self, tool: Tool, arguments: types.JSONObject, ctx: Context
+        self, tool: Tool, arguments: types.JSONObject, ctx: Context, is_served: bool
     ) -> types.CallToolResult:
-        is_served = type(ctx) is not Context
         if self.approve is not None and (
             tool.needs_approval or (tool.wants_approval and not is_served)
         ):
