@@ -11,6 +11,7 @@ from .._concurrency import FAULTS, raise_unless_fault
 from .._protocol.failures import public_error
 
 Handler = Callable[["Exchange"], Awaitable[Any]]
+_LEFT_OPEN = "The call left a cancel scope open, as a generator does that yields inside one"
 
 
 class Exchange:
@@ -53,7 +54,15 @@ class Exchange:
             return None
         self._scope = scope
         try:
-            data = codec.encode(codec.Response(self.request.id, await handler(self)))
+            try:
+                result = await handler(self)
+            finally:
+                # A scope left open in ours would cancel later calls, and Trio would raise when ours
+                # closes. It has no public way to look for one.
+                for inner in getattr(getattr(scope, "_cancel_status", None), "_children", ()):
+                    inner._scope.__exit__(None, None, None)
+                    raise RuntimeError(_LEFT_OPEN)
+            data = codec.encode(codec.Response(self.request.id, result))
         except FAULTS as error:
             raise_unless_fault(error)
             self.error = public_error(error, self.request.method)
