@@ -4,6 +4,7 @@ import json
 import tracemalloc
 from contextlib import asynccontextmanager
 
+import pytest
 import trio
 import trio.testing
 
@@ -147,3 +148,43 @@ async def test_a_server_that_floods_and_does_not_read_gets_only_so_many_refusals
             fake.send(id="x" * MIB, method="ping", params=7)
         await settle()
     assert 4 * MIB < sum(sent) < 20 * MIB
+
+
+async def test_a_client_that_leaves_with_much_unread_and_calls_queued_ends_the_connection():
+    server = Bench()
+
+    @server.tool
+    async def large() -> str:
+        return "x" * MIB
+
+    ours, theirs = trio.testing.lockstep_stream_pair()
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(trio_mcp.serve_stream, server, theirs)
+        await ours.send_all(b"".join(call(n, "large") for n in range(20)))
+        await settle()
+        await ours.aclose()
+
+
+@pytest.mark.parametrize("then_wait", [False, True])
+async def test_a_cancel_scope_that_a_tool_leaves_open_fails_only_its_call(
+    era, transport, then_wait
+):
+    server, scopes = Bench(), []
+
+    @server.tool
+    async def leak() -> None:
+        # As an async generator does that yields inside a timeout and is not run to its end.
+        scopes.append(trio.CancelScope().__enter__())
+        if then_wait:
+            scopes[0].cancel()
+            await trio.sleep_forever()
+
+    @server.tool
+    async def bystander() -> str:
+        scopes[0].cancel()
+        await trio.lowlevel.checkpoint()
+        return "unharmed"
+
+    async with connect(server, era=era, transport=transport) as client:
+        await failure_of(trio_mcp.RemoteError, client.call_tool, "leak")
+        assert (await client.call_tool("bystander")).text == "unharmed"

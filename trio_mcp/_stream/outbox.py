@@ -76,6 +76,7 @@ class Outbox:
                 else:
                     await self._idle.park()
         finally:
+            self.unwritten = 0  # What is left never will be written, so it must hold up no call.
             self.close()
 
     def _written(self, size: int) -> None:
