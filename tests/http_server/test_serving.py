@@ -179,3 +179,28 @@ async def test_a_slow_call_leaves_no_task_behind(site):
         await client.post(*call("nap"))
     await trio.testing.wait_all_tasks_blocked(0.02)
     assert count(trio.lowlevel.current_root_task()) == before
+
+
+@pytest.mark.parametrize("is_watched", [False, True])
+async def test_a_mounted_app_cancels_its_calls_when_the_server_stops(
+    nursery, tools, mock_clock, is_watched, caplog
+):
+    server = tools.server()
+
+    @server.tool
+    async def plain() -> str:  # Without a `Context`, it runs in the task of the ASGI server.
+        return await tools.wait(None)
+
+    url = await nursery.start(under_hypercorn, mounted(trio_mcp.asgi_app(server), "/tools"))
+    async with server.running():
+        client = await Site(None, url + "/tools/mcp", server).raw(*call("plain"))
+        await tools.started.acquire()
+        for _ in range(3 * is_watched):
+            await trio.testing.wait_all_tasks_blocked()
+            mock_clock.jump(0.02)
+        await trio.testing.wait_all_tasks_blocked()
+    await trio.testing.wait_all_tasks_blocked()
+    assert tools.cancelled.is_set()
+    assert (await client.until(b"\r\n")).startswith(b"HTTP/1.1 503")
+    assert not caplog.records
+    await client.close()

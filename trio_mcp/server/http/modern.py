@@ -18,6 +18,7 @@ _STATUS = {
     errors.MISSING_CAPABILITY: 400,
     errors.UNSUPPORTED_VERSION: 400,
 }
+_STOPPED = errors.RPCError(errors.INTERNAL_ERROR, "The call was stopped before it finished")
 
 
 class SharedSession(Session):
@@ -41,12 +42,15 @@ class ModernExchange(Exchange):
             raise Refusal(406, f"To listen, Accept must allow {EVENTS}.", self.request.id)
         self._watcher.add(http, self._ping, self._abandon)
         try:
-            # Only a disconnect cancels a call, so the connection's scope will do for it.
+            # A call is cancelled only when its connection has to end, so that scope will do.
             scope = None if self._listens else http.scope
             answer = await (self.answer_within(scope, handler) if scope else self.answer(handler))
             status = 200 if self.error is None else _STATUS.get(self.error.code, 200)
-            if self._stream is None and answer and (JSON in http.accepts or status != 200):
-                return await http.respond(status, answer)
+            if self._stream is None:
+                if answer is None:  # A client that is still there has seen the server stop.
+                    raise Refusal(503, _STOPPED, self.request.id)
+                if JSON in http.accepts or status != 200:
+                    return await http.respond(status, answer)
             self._open().finish(answer)
             await self._delivered.wait()
         finally:

@@ -24,7 +24,7 @@ class Watcher:
         self._ticking = False
 
     def add(self, request: HTTPRequest, ping: Action, gone: Action) -> None:
-        """Call `ping` when a keep-alive is due, and `gone` if the client leaves early."""
+        """Call `ping` when a keep-alive is due, and `gone` if the client leaves or we stop."""
         self._unwatched[request] = ping, gone
         if not self._ticking:
             self._ticking = True
@@ -36,23 +36,29 @@ class Watcher:
         self._unwatched.pop(request, None)
 
     async def _tick(self) -> None:
-        while self._unwatched:
-            seen = list(self._unwatched)
-            await trio.sleep(_TICK)
-            for request in seen:
-                if actions := self._unwatched.pop(request, None):
-                    self.nursery.start_soon(self._watch, request, *actions)
-        self._ticking = False
+        try:
+            while self._unwatched:
+                seen = list(self._unwatched)
+                await trio.sleep(_TICK)
+                for request in seen:
+                    if actions := self._unwatched.pop(request, None):
+                        self.nursery.start_soon(self._watch, request, *actions)
+        finally:
+            self._ticking = False
+            for _, gone in self._unwatched.values():
+                gone()
 
     async def _watch(self, request: HTTPRequest, ping: Action, gone: Action) -> None:
         """Nobody has to cancel this, since the end of the response ends the wait too."""
-        while not request.finished:
-            # Another ASGI server may report a lost client as any exception.
-            with trio.move_on_after(self._ping_interval) as quiet, suppress(Exception):
-                await request.wait_for_end()
-            if request.finished:
-                return
-            if not quiet.cancelled_caught:
-                return gone()
-            if EVENTS in request.accepts:
-                ping()
+        try:
+            while not request.finished:
+                # Another ASGI server may report a lost client as any exception.
+                with trio.move_on_after(self._ping_interval) as quiet, suppress(Exception):
+                    await request.wait_for_end()
+                if request.finished or not quiet.cancelled_caught:
+                    return
+                if EVENTS in request.accepts:
+                    ping()
+        finally:
+            if not request.finished:
+                gone()
