@@ -49,3 +49,34 @@ async def test_a_flow_of_the_users_own_may_change_the_user_at_any_time(url, thro
             assert await read_both(client) == ["ann", "ann"]
             flow.user = "bo"
             assert await read_both(client) == ["bo", "ann"]
+
+
+@pytest.mark.parametrize("through", ["hook", "headers"])
+async def test_a_client_of_the_users_own_may_change_the_user_without_a_flow(url, through):
+    async def sign(request):
+        request.headers.setdefault("authorization", "Bearer ann")
+
+    async def sign_for_bo(request):
+        request.headers["authorization"] = "Bearer bo"
+
+    http = httpx.AsyncClient(event_hooks={"request": [sign]}, trust_env=False)
+    async with http, trio_mcp.connect(trio_mcp.HTTP(url, client=http)) as client:
+        assert await read_both(client) == ["ann", "ann"]
+        if through == "hook":
+            http.event_hooks["request"].append(sign_for_bo)
+        else:
+            http.headers["authorization"] = "Bearer bo"
+        assert await read_both(client) == ["bo", "ann"]
+
+
+async def test_a_result_that_took_a_sign_in_is_gone_after_signing_out(url):
+    store = auth.MemoryStore()
+    stored = auth.StoredAuth(url, store=store)
+    await stored.save_token("ann")
+    async with trio_mcp.connect(trio_mcp.HTTP(url, auth=stored)) as client:
+        await stored.sign_out()
+        await auth.StoredAuth(url, store=store).save_token("bo")  # as another process would
+        assert (await client.read_resource("mail://inbox")).text == "bo"
+        await stored.sign_out()
+        with pytest.raises(trio_mcp.AuthError):
+            await client.read_resource("mail://inbox")

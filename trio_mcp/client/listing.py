@@ -84,6 +84,8 @@ async def fetch(
     result, raw = await see_through(link, method, params, caller, parse)
     # What depended on answers is not for reuse.
     if raw is not None and link.cache.epoch == epoch:
+        if link.connection.credential() != credential:
+            credential = object()  # It may have been fetched with either, so it is nobody's.
         link.cache.put(key, raw, result, credential)
     return result
 

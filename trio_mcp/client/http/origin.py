@@ -49,10 +49,9 @@ class Origin:
 
     @property
     def credential(self) -> object:
-        if isinstance(self._auth, StoredAuth):
-            return self._auth.current
-        # The user's own flow or client may act for somebody else each time.
-        return object() if self._auth or self._network.is_given else None
+        if self._network.is_given or not isinstance(self._auth, StoredAuth | None):
+            return object()  # The user's own client or flow may act for somebody else each time.
+        return self._auth.current if self._auth else None
 
     def stop(self) -> None:
         self.is_stopped = True
