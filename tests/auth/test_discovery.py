@@ -57,9 +57,10 @@ async def test_a_public_server_cannot_point_at_files_or_private_addresses(net, p
     }
 
 
-async def test_a_private_issuer_serves_a_private_server_or_a_user_who_trusts_it(net):
+@pytest.mark.parametrize("trusted", [["id.example"], "id.example"])
+async def test_a_private_issuer_serves_a_private_server_or_a_user_who_trusts_it(net, trusted):
     net.addresses["id.example"] = "10.0.0.2"
-    assert await net.call(net.oauth(trusted_hosts=["id.example"])) == 200
+    assert await net.call(net.oauth(trusted_hosts=trusted)) == 200
     net.valid.clear()
     assert await net.call(auth.StoredAuth(SERVER, http=net.http)) == 200
     net.addresses["mcp.example"] = "10.0.0.1"

@@ -15,6 +15,7 @@ import msgspec
 import trio
 from msgspec.structs import replace
 
+from .._misuse import words
 from ..errors import AuthError, MCPError
 from .discovery import Challenge, Discovery, discover
 from .store import Credential, CredentialStore, FileStore, HeaderWord, OAuthClient
@@ -50,7 +51,7 @@ class StoredAuth(httpx.Auth):
         self._key = bare(self._url).rstrip("/") + (f"?{query}" if query else "")
         self._store = FileStore() if store is None else store
         self._web = Web(self._url, http)
-        self._web.trusted.update(trusted_hosts)
+        self._web.trusted.update(words(trusted_hosts))
         self._lock = trio.Lock()
         self._loaded = False
         #: The credential that requests are signed with at present.
