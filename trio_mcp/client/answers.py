@@ -99,7 +99,7 @@ class Answers:
         return {key: revision.answer(answer) for key, answer in answers.items()}
 
     def _passes_on(self, question: types.InputRequest, forward_to: Context) -> bool:
-        # RootsOption that were set for this connection confine the server, whoever calls it.
+        # Roots that were set for this connection confine the server, whoever calls it.
         needed = capabilities.for_question(question)
         return forward_to.supports(needed) and not (needed == "roots" and self._roots is not None)
 
