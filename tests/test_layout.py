@@ -13,7 +13,7 @@ import trio_mcp
 ROOT = Path(trio_mcp.__file__).parent
 LAYERS = """
     __main__ cli fuzz testing proxy pool client server auth tools _httpd _stream _listeners _backoff
-    _concurrency _protocol codec _lenient _large types errors _misuse _version
+    _concurrency _protocol codec _lenient _large types errors _misuse _lazy _version
 """
 HEAVY = {"httpx", "httptools", "cryptography", "joserfc", "jsonschema_rs", "typer", "rich", "anyio"}
 
@@ -44,10 +44,12 @@ def test_imports_point_down_and_none_is_of_another_event_loop():
 
 
 @pytest.mark.parametrize("package", [trio_mcp, trio_mcp.auth])
-def test_each_export_resolves_to_what_it_names(package):
-    names = set(dir(package)) - {"__version__"}
-    assert "User" in names
-    assert {getattr(package, name).__name__.rpartition(".")[2] for name in names} == names
+def test_the_exports_resolve_and_are_the_ones_that_type_checkers_see(package):
+    tree = ast.parse(Path(package.__file__).read_bytes())
+    block = next(node for node in tree.body if isinstance(node, ast.If))
+    typed = {alias.name for statement in block.body for alias in statement.names}
+    assert typed == set(dir(package)) == set(package.__all__)
+    assert all(getattr(package, name).__name__ == name for name in typed)
 
 
 def test_a_star_import_needs_no_extra_and_shadows_no_helper():

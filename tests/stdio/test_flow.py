@@ -165,11 +165,17 @@ async def test_a_client_that_leaves_with_much_unread_and_calls_queued_ends_the_c
         await ours.aclose()
 
 
+@pytest.mark.parametrize("name", ["leak", "leak_with_context", "leak_in_a_rerun"])
 @pytest.mark.parametrize("then_wait", [False, True])
 async def test_a_cancel_scope_that_a_tool_leaves_open_fails_only_its_call(
-    era, transport, then_wait
+    era, transport, then_wait, name
 ):
     server, scopes = Bench(), []
+
+    @server.tool(name="leak_in_a_rerun", rerun=True)
+    @server.tool
+    async def leak_with_context(ctx: trio_mcp.Context) -> None:
+        await leak()
 
     @server.tool
     async def leak() -> None:
@@ -186,5 +192,5 @@ async def test_a_cancel_scope_that_a_tool_leaves_open_fails_only_its_call(
         return "unharmed"
 
     async with connect(server, era=era, transport=transport) as client:
-        await failure_of(trio_mcp.RemoteError, client.call_tool, "leak")
+        await failure_of(trio_mcp.RemoteError, client.call_tool, name)
         assert (await client.call_tool("bystander")).text == "unharmed"

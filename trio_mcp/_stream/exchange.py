@@ -7,11 +7,10 @@ from typing import Any
 import trio
 
 from .. import codec, types
-from .._concurrency import FAULTS, raise_unless_fault
+from .._concurrency import FAULTS, raise_unless_fault, refuse_open_scope
 from .._protocol.failures import public_error
 
 Handler = Callable[["Exchange"], Awaitable[Any]]
-_LEFT_OPEN = "The call left a cancel scope open, as a generator does that yields inside one"
 
 
 class Exchange:
@@ -57,11 +56,7 @@ class Exchange:
             try:
                 result = await handler(self)
             finally:
-                # A scope left open in ours would cancel later calls, and Trio would raise when ours
-                # closes. It has no public way to look for one.
-                for inner in getattr(getattr(scope, "_cancel_status", None), "_children", ()):
-                    inner._scope.__exit__(None, None, None)
-                    raise RuntimeError(_LEFT_OPEN)
+                refuse_open_scope(scope)
             data = codec.encode(codec.Response(self.request.id, result))
         except FAULTS as error:
             raise_unless_fault(error)

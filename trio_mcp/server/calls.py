@@ -15,7 +15,7 @@ import msgspec
 import trio
 
 from .. import types
-from .._concurrency import raise_unless_fault
+from .._concurrency import FAULTS, raise_unless_fault, refuse_open_scope
 from .._protocol.failures import parse_params
 from ..errors import INTERNAL_ERROR, OVERLOADED, CapabilityError, InvalidParamsError, RPCError
 from . import tasks
@@ -140,8 +140,11 @@ class Call:
         try:
             with self.scope:
                 try:
-                    self.result, self.error = await body(), None
-                except BaseException as error:
+                    try:
+                        self.result, self.error = await body(), None
+                    finally:
+                        refuse_open_scope(self.scope)
+                except FAULTS as error:
                     raise_unless_fault(error)
                     self.error = error
                 self.finished = True
