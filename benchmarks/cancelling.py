@@ -60,7 +60,7 @@ def rows():
     def row(era, size, *targets):
         sides = {library: cancellations(library, era, size) for library in (OURS, MCP)}
         title = f"HTTP server, {era}: {size:,} calls in flight, then cancelled"
-        return Row(title, "calls/s", sides, [Target(2, MCP), *targets], max_rounds=2)
+        return Row(title, "calls/s", sides, [Target(2, MCP), *targets], max_rounds=2, patience=40)
 
     for era in ("modern", "legacy"):
         yield (small := row(era, 1000))

@@ -16,7 +16,7 @@ def calls(server, era="modern", *, progress=False):
 
 
 def rows():
-    target = Target(3, MCP, TYPESCRIPT)
+    target = Target(4, MCP, TYPESCRIPT)
     sides = each_server(calls)
     yield Row("HTTP server, 32 connections", "calls/s", sides, [target], effort=2, chart=True)
     sides = each_server(calls, "legacy")

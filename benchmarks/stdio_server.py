@@ -57,9 +57,11 @@ def growth(title, unit, side, **options):
 
 
 def rows():
-    targets = [Target(25, MCP), Target(1.2, TYPESCRIPT)]
+    targets = [Target(25, MCP), Target(2, TYPESCRIPT)]
     yield Row("stdio server, 64 in flight", "calls/s", each_server(calls, 64), targets, chart=True)
-    yield Row("stdio server, 64 in flight, legacy", "calls/s", each_server(calls, 64, "legacy"))
+    yield Row(
+        "stdio server, 64 in flight, legacy", "calls/s", each_server(calls, 64, "legacy"), targets
+    )
     yield Row("stdio server, 1 in flight", "calls/s", each_server(calls, 1), [Target(6, MCP)])
     yield Row("1 MiB echo", "MiB/s", each_server(echoes, 1), [Target(1, MCP)])
     yield from growth("{} MiB echo", "MiB/s", partial(echoes, SERVERS[OURS]))
