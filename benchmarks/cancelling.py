@@ -1,6 +1,6 @@
 """Calls are started on an HTTP server, each on a bare socket of its own, until all of them run.
 Then they are cancelled, until all have stopped: by closing the socket, and on the legacy wire by a
-notice first. One of the calls is the one that counts the others.
+notice first. One of the sockets carries the notices, and a call that counts the others.
 """
 
 import itertools
@@ -11,6 +11,7 @@ from benchmarks.harness import MCP, OURS, Row, Target, wire
 from benchmarks.harness.servers import large_server, serving
 from benchmarks.harness.sockets import (
     LEGACY_HEADERS,
+    connect,
     modern_headers,
     open_session,
     post,
@@ -27,28 +28,24 @@ WAVE = 1000
 def cancellations(library, era, size):
     ids = itertools.count(1)
 
-    def call(tool, id, **arguments):
+    def call(tool, id, connection=None, **arguments):
         headers = session or modern_headers("tools/call", tool)
-        return post(url, headers, wire.call_template(tool, arguments, era) % id)
-
-    def until_parked(count):
-        with call("until_parked", next(ids), count=count) as connection:
-            read_until(connection, b'"result"')
+        return post(url, headers, wire.call_template(tool, arguments, era) % id, connection)
 
     def measure(seconds):
+        def until_parked(count):
+            read_until(call("until_parked", next(ids), control, count=count), b'"result"')
+
         start, parked = time.perf_counter(), list(itertools.islice(ids, size - 1))
-        with ExitStack() as sockets:
-            for count, id in enumerate(parked, 1):
-                sockets.enter_context(call("park", id))
-                if count % WAVE == 0 or count == len(parked):
-                    until_parked(count)
-            notices = None
-            for id in parked if session else ():
-                notices = post(url, session, NOTICE % id, notices)
-                read_until(notices, b" 202 ")
-            if notices:
-                notices.close()
-        until_parked(0)
+        with connect(url) as control:
+            with ExitStack() as sockets:
+                for count, id in enumerate(parked, 1):
+                    sockets.enter_context(call("park", id))
+                    if count % WAVE == 0 or count == len(parked):
+                        until_parked(count)
+                for id in parked if session else ():
+                    read_until(post(url, session, NOTICE % id, control), b" 202 ")
+            until_parked(0)
         return size / (time.perf_counter() - start)
 
     with serving(large_server(library)) as (url, _):

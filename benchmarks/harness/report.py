@@ -61,19 +61,42 @@ def as_text(row):
     return "\n".join(lines)
 
 
-def _table(rows):
-    names = list(dict.fromkeys(name for row in rows for name in row["sides"]))
-    table = [["", *names, "Result"], ["---", *["--:"] * len(names), "---"]]
-    for row in rows:
-        figures = [_figure(row["sides"][name]) if name in row["sides"] else "" for name in names]
-        verdicts = [t["text"] + ("" if t["met"] else " **missed**") for t in row["targets"]]
-        table.append([f"{row['title']}, {row['unit']}", *figures, "; ".join(verdicts)])
+def _markdown(heads, lines):
+    table = [heads, ["---", *("---" if head == "Result" else "--:" for head in heads[1:])], *lines]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in table)
 
 
+def _table(rows):
+    names = list(dict.fromkeys(name for row in rows for name in row["sides"]))
+    lines = []
+    for row in rows:
+        figures = [_figure(row["sides"][name]) if name in row["sides"] else "" for name in names]
+        verdicts = [t["text"] + ("" if t["met"] else " **missed**") for t in row["targets"]]
+        lines.append([f"{row['title']}, {row['unit']}", *figures, "; ".join(verdicts)])
+    return _markdown(["", *names, "Result"], lines)
+
+
+def _grid(rows):
+    """For rows titled "setting: work" that repeat in many settings: a column for each setting."""
+    cells = {}
+    for row in rows:
+        setting, _, work = row["title"].partition(": ")
+        ours, theirs = row["sides"].values()
+        is_timed = "value" in ours and "value" in theirs
+        rival = f"{ours['value'] / theirs['value']:.3g}x" if is_timed else f"peer {_figure(theirs)}"
+        text = f"{_figure(ours)} ({rival})"
+        is_met = all(target["met"] for target in row["targets"])
+        cells.setdefault(f"{work}, {row['unit']}", {})[setting] = text if is_met else f"**{text}**"
+    settings = list(dict.fromkeys(setting for line in cells.values() for setting in line))
+    lines = [[work, *(line.get(s, "") for s in settings)] for work, line in cells.items()]
+    return _markdown(["", *settings], lines)
+
+
+def _section(name, about, rows):
+    has_settings = all(": " in row["title"] and len(row["sides"]) == 2 for row in rows)
+    return f"### {name}\n\n{about}\n\n{(_grid if has_settings else _table)(rows)}"
+
+
 def as_markdown(run):
-    sections = [
-        f"### {name}\n\n{scenario['about']}\n\n{_table(scenario['rows'])}"
-        for name, scenario in run["scenarios"].items()
-    ]
+    sections = [_section(name, **scenario) for name, scenario in run["scenarios"].items()]
     return "\n\n".join([method(run), *sections]) + "\n"

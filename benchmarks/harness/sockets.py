@@ -15,11 +15,16 @@ def modern_headers(method, name=None):
     return _HEADERS | {"MCP-Protocol-Version": wire.MODERN, "Mcp-Method": method} | named
 
 
+def connect(url):
+    address = urlsplit(url)
+    return socket.create_connection((address.hostname, address.port))
+
+
 def post(url, headers, body, connection=None):
     address = urlsplit(url)
     headers = headers | {"Host": address.netloc, "Content-Length": len(body)}
     head = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
-    connection = connection or socket.create_connection((address.hostname, address.port))
+    connection = connection or connect(url)
     connection.sendall(f"POST {address.path} HTTP/1.1\r\n{head}\r\n".encode() + body)
     return connection
 

@@ -56,6 +56,8 @@ class Connection:
         self.release: Callable[[Raw | None, Headers], None] = lambda result, headers: None
         #: What this gives is equal for as long as requests are known to be made for one user.
         self.credential: Callable[[], object] = lambda: None
+        #: A task that will call the transport's `watch` has been started, and has not run yet.
+        self.will_watch = False
         self.failure: TransportError | None = None
         self.opened, self.ended, self.closed = trio.Event(), trio.Event(), trio.Event()
         # Cancellation notices must get out even when the cancelled scope encloses `connect`.

@@ -227,7 +227,8 @@ class Link:
         self.events.add(Event("connected", f"Speaking revision {revision.version}"))
         callbacks = self._options.keys() & {"on_elicit", "on_sample", "roots"} or self._hears_all
         if callbacks and revision.has_sessions:
-            connection.nursery.start_soon(self._watch, self.generation)
+            connection.will_watch = True
+            connection.nursery.start_soon(self._watch, connection, self.generation)
 
     def _ended(self, failure: TransportError) -> None:
         if self.is_ready:  # Else a handshake reports it, or the link is closing.
@@ -240,10 +241,11 @@ class Link:
             self.held.interrupt(failure)
             self.events.add(Event("disconnected", str(failure)))
 
-    async def _watch(self, generation: int) -> None:
+    async def _watch(self, connection: Connection, generation: int) -> None:
         """For the callbacks. It ends with its session."""
+        connection.will_watch = False
         try:
-            await self.transport.watch(trio.TASK_STATUS_IGNORED)
+            await connection.transport.watch(trio.TASK_STATUS_IGNORED)
         except SessionLost as error:
             self.replace_session(error, generation)
         except MCPError:

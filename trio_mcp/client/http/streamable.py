@@ -96,7 +96,8 @@ class Streamable:
     async def _run(self, post: Post) -> Answer:
         if post.may_be_asked:
             # A server may ask on the standalone stream, which is lost unless that is open.
-            await trio.lowlevel.checkpoint()
+            while self._connection.will_watch:
+                await trio.lowlevel.checkpoint()
             if self.session.standalone is not None:
                 await self.session.standalone.wait_until_open()
         if self._connection.failure is not None:
