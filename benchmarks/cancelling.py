@@ -1,6 +1,7 @@
 """Calls are started on an HTTP server, each on a bare socket of its own, until all of them run.
 Then they are cancelled, until all have stopped: by closing the socket, and on the legacy wire by a
-notice first. One of the sockets carries the notices, and a call that counts the others.
+notice first. One of the sockets carries the notices, and a call that counts the others. The cells
+read as those of `everywhere` do.
 """
 
 import itertools

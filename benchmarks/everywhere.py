@@ -1,6 +1,8 @@
 """Each library's client calls the same library's server: as a subprocess, over HTTP and in its own
-process, in both eras. Most inputs come in two sizes and are counted in items, so a cost that is
-linear shows as the same rate at both. A side that gives no result in time is marked as failed.
+process, in both eras. A cell has our rate, and how many times `mcp`'s that is. Most inputs come in
+two sizes and are counted in items, so a cost that is linear shows as the same rate at both. Bold
+marks a missed target: 2x `mcp` (1x for text and images), or at the larger size two thirds of the
+rate at the smaller. A side fails if it gives no result in 10 s.
 Over HTTP each call in flight holds a connection. Our client opens 512 and `mcp`'s 100, so the
 10,000 calls are in `cancelling`. In memory our messages pass through the codec, and `mcp`'s do not.
 """

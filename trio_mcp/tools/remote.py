@@ -1,6 +1,6 @@
 """The tools of a server, as tools of ours."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol
 
@@ -48,8 +48,8 @@ class RemoteTool(Tool):
         self.source = source
         self.remote_name = definition.name
 
-    async def run(self, arguments: types.JSONObject, ctx: Context) -> types.CallToolResult:
-        return await self.source.call_tool(
+    def run(self, arguments: types.JSONObject, ctx: Context) -> Awaitable[types.CallToolResult]:
+        return self.source.call_tool(
             self.remote_name, arguments, check=False, forward_to=None if ctx is UNWATCHED else ctx
         )
 

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any, TypedDict, Unpack
 
@@ -110,7 +110,7 @@ class Tool:
             raise InvalidParamsError(f"Invalid arguments: {problem}")
         return values
 
-    async def run(self, arguments: types.JSONObject, ctx: Context) -> types.CallToolResult:
+    def run(self, arguments: types.JSONObject, ctx: Context) -> Awaitable[types.CallToolResult]:
         raise NotImplementedError
 
     @cached_property
