@@ -13,7 +13,7 @@ import trio_mcp
 ROOT = Path(trio_mcp.__file__).parent
 LAYERS = """
     __main__ cli fuzz testing proxy pool client server auth tools _httpd _stream _listeners _backoff
-    _concurrency _protocol codec _lenient _large types errors _misuse _lazy _version
+    _concurrency _misnesting _protocol codec _lenient _large types errors _misuse _lazy _version
 """
 HEAVY = {"httpx", "httptools", "cryptography", "joserfc", "jsonschema_rs", "typer", "rich", "anyio"}
 

@@ -43,17 +43,6 @@ def raise_unless_fault(error: BaseException) -> None:
         raise error
 
 
-def refuse_open_scope(ours: trio.CancelScope) -> None:
-    """Close a scope that user code has left open in ours, and make that a fault of its call.
-
-    It could cancel later calls, and Trio would raise into the server when ours closes. Trio has no
-    public way to look for one, so this finds none if these names change.
-    """
-    for inner in getattr(getattr(ours, "_cancel_status", None), "_children", ()):
-        inner._scope.__exit__(None, None, None)
-        raise RuntimeError("The call left a cancel scope open: did a generator yield inside one?")
-
-
 def guarded(observer: Callable[..., object], name: str) -> Callable[..., None]:
     """A user's function that only watches, and so must not break what it watches."""
 

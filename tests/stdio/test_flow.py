@@ -194,3 +194,42 @@ async def test_a_cancel_scope_that_a_tool_leaves_open_fails_only_its_call(
     async with connect(server, era=era, transport=transport) as client:
         await failure_of(trio_mcp.RemoteError, client.call_tool, name)
         assert (await client.call_tool("bystander")).text == "unharmed"
+
+
+@pytest.mark.filterwarnings("ignore:Async generator")
+@pytest.mark.parametrize("is_kept", [False, True])
+@pytest.mark.parametrize(
+    "options", [{}, {"task": True}, {"rerun": True}, {"timeout": 60}], ids=lambda o: "".join(o)
+)
+async def test_a_nursery_that_a_tool_leaves_open_fails_only_its_call(
+    era, transport, options, is_kept
+):
+    server, kept, stopped = Bench(), [], trio.Event()
+
+    async def background():
+        try:
+            await trio.sleep_forever()
+        finally:
+            stopped.set()
+
+    async def items():
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(background)
+            yield "first"
+
+    @server.tool(**options)
+    async def first(ctx: trio_mcp.Context) -> str:
+        kept.append(items())
+        return await anext(kept[0] if is_kept else kept.pop())
+
+    @server.tool
+    async def bystander() -> str:
+        async with trio.open_nursery():
+            kept.clear()
+            await trio.testing.wait_all_tasks_blocked()
+        return "unharmed"
+
+    async with connect(server, era=era, transport=transport) as client:
+        await failure_of(trio_mcp.MCPError, client.call_tool, "first")
+        await stopped.wait()
+        assert (await client.call_tool("bystander")).text == "unharmed"

@@ -7,7 +7,8 @@ from typing import Any
 import trio
 
 from .. import codec, types
-from .._concurrency import FAULTS, raise_unless_fault, refuse_open_scope
+from .._concurrency import FAULTS, raise_unless_fault
+from .._misnesting import refuse_open_scope
 from .._protocol.failures import public_error
 
 Handler = Callable[["Exchange"], Awaitable[Any]]

@@ -15,7 +15,8 @@ import msgspec
 import trio
 
 from .. import types
-from .._concurrency import FAULTS, raise_unless_fault, refuse_open_scope
+from .._concurrency import FAULTS, raise_unless_fault
+from .._misnesting import refuse_open_scope
 from .._protocol.failures import parse_params
 from ..errors import INTERNAL_ERROR, OVERLOADED, CapabilityError, InvalidParamsError, RPCError
 from . import tasks
