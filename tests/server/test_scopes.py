@@ -157,6 +157,37 @@ async def test_another_spelling_of_a_uri_needs_the_same_scopes(server, connect, 
             await client.read_resource(uri)
 
 
+@pytest.mark.parametrize(
+    "path",
+    [
+        "./Secret/x",
+        "Secret//x",
+        "Secret/./x/.",
+        "Secret/x/",
+        ".%2FSecret%5Cx",
+        "./Secret/a%3Fb",
+        "./Secret/a%5Cb",
+        "sECRET/x",
+        "./keys",
+        "CAFE\u0301.txt",
+    ],
+)
+async def test_an_open_template_does_not_reach_a_hidden_file_by_another_path(server, path):
+    server.resource("file://{+path}", name="any")(lambda path: "open")
+    server.resource("file://Secret/{name}", name="secret", scopes="pay")(lambda name: "secret")
+    server.resource("file://keys/", name="keys", scopes="pay")(lambda: "secret")
+    server.resource("file://caf%C3%A9.txt", name="menu", scopes="pay")(lambda: "secret")
+    async with testing.connect(server, user=BOSS) as client:
+        await client.read_resource(f"file://{path}")
+    async with testing.connect(server, user=READER) as client:
+        with pytest.raises(MCPError, match="not found"):
+            await client.read_resource(f"file://{path}")
+        assert (await client.read_resource("file://./Secrets//x")).text == "open"
+        for uri in ("file://Secret/{name}", "file://keys/", "file://caf%C3%A9.txt"):
+            server.remove_resource(uri)
+        assert (await client.read_resource(f"file://{path}")).text == "open"
+
+
 async def test_a_broad_template_with_scopes_leaves_a_narrow_one_open(server):
     server.resource("doc://{+path}", name="all", scopes="pay")(lambda path: "secret")
     server.resource("doc://public/{name}", name="public")(lambda name: name)

@@ -6,25 +6,30 @@ after it from the right, so that nothing is ever tried twice.
 """
 
 import re
+from collections.abc import Callable
 from heapq import merge
 from itertools import count
-from string import punctuation
+from posixpath import normpath
 from typing import Generic, TypeVar
-from urllib.parse import quote, unquote
+from unicodedata import normalize
+from urllib.parse import unquote
 
 T = TypeVar("T")
 
 # A root, a drive, a NUL, or a parent, after which Windows ignores spaces.
 _ESCAPE = re.compile(r"\A[/\\]|\A[A-Za-z]:|\0|(?:\A|[/\\])\.\. *(?:[/\\]|\Z)")
 _DELIMITER = re.compile(r"[/?#]")
+# Once decoded these are plain text, so each gives way to a twin that means nothing.
+_TWINS = str.maketrans("?#{}", "\uff1f\uff03\uff5b\uff5d")
 
 
 class UriTemplate:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, spell: Callable[[str], str] = str) -> None:
+        """`spell` rewrites the text between the variables."""
         query = re.search(r"\{\?(\w+(?:,\w+)*)\}$", text)
         self.optional = query[1].split(",") if query else []
         pieces = re.split(r"\{(\+?\w+)\}", text[: query.start()] if query else text)
-        self._literals, variables = pieces[::2], pieces[1::2]
+        self._literals, variables = [*map(spell, pieces[::2])], pieces[1::2]
         self.required = [variable.lstrip("+") for variable in variables]
         self.prefix = self._literals[0]
         spanning = [n for n, variable in enumerate(variables) if variable[0] == "+"]
@@ -105,10 +110,16 @@ class TemplateIndex(Generic[T]):
         return None
 
 
-def other_spellings(uri: str) -> set[str]:
-    """How else one might write the URI whose variables have the same values, once decoded."""
-    plain = unquote(uri.partition("?")[0])
-    return {plain, quote(plain, safe=punctuation)} - {uri}
+def fold(text: str) -> str:
+    """Text without the differences that decoding, or the file system of macOS, would undo."""
+    return normalize("NFC", unquote(text)).casefold().translate(_TWINS)
+
+
+def folded_spellings(uri: str, prefix: str) -> set[str]:
+    """The URIs that a function could take `uri` for, if what follows `prefix` is a path to it."""
+    rest = fold(uri.removeprefix(prefix).partition("?")[0])
+    paths = {normpath(rest), normpath(rest.replace("\\", "/"))}
+    return {fold(prefix) + text for path in paths for text in (rest, path, f"{path}/")}
 
 
 def escapes_folder(value: str) -> bool:

@@ -8,7 +8,7 @@ import msgspec
 
 from .. import types
 from .._misuse import words
-from .._protocol.uri_template import TemplateIndex, UriTemplate, other_spellings
+from .._protocol.uri_template import TemplateIndex, UriTemplate, fold, folded_spellings
 from ..tools.function import Function, Signature
 from ..tools.output import BLOCKS, as_block, as_json, classes_of
 from .context import RequestContext
@@ -82,7 +82,7 @@ class Resource(Offer):
     ) -> None:
         if ":" not in uri:
             raise ValueError(f"{uri!r} is not a URI: it needs a scheme, as in notes://{uri}")
-        self.template = UriTemplate(uri)
+        self.template, self.folded = UriTemplate(uri), UriTemplate(uri, fold)
         self.unsafe_paths = options.pop("unsafe_paths", False)
         self._ttl_ms = round(options.pop("cache_ttl", 0) * 1000)
         self._cache_scope = options.pop("cache_scope", None)
@@ -137,7 +137,7 @@ class Resources:
     def __init__(self) -> None:
         self.fixed: dict[str, Resource] = {}
         self.templates: dict[str, Resource] = {}
-        self._index = TemplateIndex[Resource]()
+        self._index, self._folded = TemplateIndex[Resource](), TemplateIndex[Resource]()
 
     def add(self, uri: str, resource: Resource) -> None:
         if uri in self.fixed or uri in self.templates:
@@ -146,10 +146,12 @@ class Resources:
         (self.fixed if is_fixed else self.templates)[uri] = resource
         if not is_fixed:
             self._index.add(resource.template, resource)
+        self._folded.add(resource.folded, resource)
 
     def remove(self, uri: str) -> None:
-        if self.fixed.pop(uri, None) is None:
-            self._index.remove(self.templates.pop(uri).template)
+        if (resource := self.fixed.pop(uri, None)) is None:
+            self._index.remove((resource := self.templates.pop(uri)).template)
+        self._folded.remove(resource.folded)
 
     def find(self, uri: str) -> tuple[Resource, dict[str, str]] | None:
         if resource := self.fixed.get(uri):
@@ -159,13 +161,13 @@ class Resources:
     def scopes_for(self, uri: str) -> frozenset[str]:
         """Those of its resource, and of any that would have come first but for its spelling.
 
-        `file://{+path}` gets the same value from `file://%73ecret` as from `file://secret`.
+        `file://{+path}` reads the same file for `%73ecret` and `./secret` as for `secret`.
         """
         if (found := self.find(uri)) is None:
             return frozenset()
-        scopes, template = found[0].scopes, found[0].template
-        for spelling in other_spellings(uri) if template.required else ():
-            other = self.find(spelling)
-            if other and len(other[0].template.prefix) >= len(template.prefix):
+        scopes, template = (resource := found[0]).scopes, resource.template
+        for spelling in folded_spellings(uri, template.prefix) if template.required else ():
+            other = self._folded.find(spelling)
+            if other and len(other[0].folded.prefix) >= len(resource.folded.prefix):
                 scopes |= other[0].scopes
         return scopes
