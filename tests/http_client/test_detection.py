@@ -163,6 +163,23 @@ async def test_cancelling_around_connect_reaches_an_old_server(old):
     assert [r.params for r in old.seen("notifications/cancelled")] == [{"requestId": call.id}]
 
 
+async def test_calls_past_the_cap_wait_on_an_old_server_too(old, monkeypatch):
+    monkeypatch.setattr("trio_mcp.client.http.turns.MAX_CALLS", 2)
+    question = {"jsonrpc": "2.0", "id": "q", "method": "roots/list"}
+
+    async def roots():
+        await client.call_tool("from a callback")
+        nursery.cancel_scope.cancel()
+        return []
+
+    async with old.connect(roots=roots) as client, trio.open_nursery() as nursery:
+        for _ in range(5):
+            nursery.start_soon(client.call_tool, "hang")
+        await old.wait_for("tools/call", 2)
+        await old.seen("GET")[0].send(event(question))
+    assert [r.params["name"] for r in old.seen("tools/call")] == ["hang", "hang", "from a callback"]
+
+
 async def test_calls_fail_when_the_old_stream_ends(old, nursery):
     async def end_stream():
         await old.wait_for("tools/call")

@@ -11,6 +11,7 @@ from ..._protocol.sse import ServerEvent
 from ..._stream.wires import Wire
 from ...errors import MCPError, ProtocolError, TransportError
 from ..wire import WireTransport, open_wire
+from . import turns
 from .origin import Origin
 from .source import EventSource
 
@@ -69,6 +70,7 @@ class _SSEWire(Wire):
 
 async def run_fallback(origin: Origin, *, task_status: trio.TaskStatus[WireTransport]) -> None:
     """Give the transport and run it until the connection ends."""
+    turns.needs_turn.set(False)
     source, connection = EventSource(origin, {}), origin.connection
     async with aclosing(source), open_nursery() as posts:
         wire = _SSEWire(origin, source, posts)

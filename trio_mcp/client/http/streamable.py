@@ -1,6 +1,7 @@
 """Streamable HTTP as a client's transport. It picks each request's era, and gives it its turn."""
 
 from copy import copy
+from functools import partial
 
 import trio
 
@@ -26,7 +27,7 @@ class Streamable:
         self._origin, self._connection = origin, origin.connection
         self.session = LegacySession(origin)
         self._posts: set[Post] = set()
-        self._turns = trio.Semaphore(turns.MAX_CALLS)
+        self._turns = turns.Turns()
 
     @property
     def session_id(self) -> str | None:
@@ -39,19 +40,7 @@ class Streamable:
             post = Post(self._origin, outgoing, headers)
         else:
             post = LegacyPost(self.session, outgoing)
-        is_free = self._connection.revision is None or outgoing.method in turns.FREE_METHODS
-        if is_free or not turns.needs_turn.get():
-            return await self._run(post)
-        try:
-            self._turns.acquire_nowait()
-        except trio.WouldBlock:
-            await self._turns.acquire()
-        token = turns.needs_turn.set(False)
-        try:
-            return await self._run(post)
-        finally:
-            self._turns.release()
-            turns.needs_turn.reset(token)
+        return await self._turns.take(lambda _: self._run(post), outgoing)
 
     async def notify(self, notification: codec.Notification) -> None:
         await self._origin.notify(self._headers_for(notification), codec.encode(notification))
@@ -90,6 +79,7 @@ class Streamable:
             except TransportError:
                 raise error from None
         assert isinstance(fallback, WireTransport)
+        fallback.request = partial(self._turns.take, fallback.request)
         self._connection.transport = fallback  # It takes our place from here on.
         return await fallback.request(outgoing)
 
