@@ -72,6 +72,15 @@ async def test_what_is_said_between_calls_reaches_each_session_at_its_level(url)
         assert await bo.until("end") == []
 
 
+async def test_a_log_keeps_the_fields_that_the_proxy_does_not_know(url):
+    said, wire = log("end"), testing.Recorder()
+    said["params"]["colour"] = "red"
+    async with hearing(url, on_wire=wire) as ada:
+        await ada.notify("idle", {"say": [said]})
+        await ada.until("end")
+    assert [heard["params"] for heard in wire.find(said["method"])] == [said["params"]]
+
+
 async def until_heard(client, method):
     while method not in (await client.request("work"))["heard"]:
         pass

@@ -29,7 +29,7 @@ class Answers:
     def __init__(self, options: Options) -> None:
         self._options = options
         self.info = options.get("info", types.Implementation("trio-mcp", __version__))
-        self.log_level = options.get("log_level", "info") if "on_log" in options else None
+        self.log_level = options.get("log_level", "info" if "on_log" in options else None)
         self._roots: RootsOption | None = None
         own = options.get("capabilities", types.ClientCapabilities())
         own = replace(own, extensions={TASKS: {}, **(own.extensions or {})})

@@ -33,7 +33,7 @@ class Backlog:
 
     def add(self, notification: codec.Notification, nursery: trio.Nursery) -> None:
         is_log = notification.method == _LOG
-        if (self._on_log if is_log else self._on_other) is None or len(self.queue) > MAX_INBOX:
+        if not ((is_log and self._on_log) or self._on_other) or len(self.queue) > MAX_INBOX:
             return
         self.logs += is_log
         if not self.queue:
@@ -48,7 +48,7 @@ class Backlog:
 
     async def deliver(self, notification: codec.Notification) -> None:
         """Hand a notification to the callback that wants it, in this task and in its turn."""
-        is_log = notification.method == _LOG
+        is_log = notification.method == _LOG and self._on_log is not None
         if (callback := self._on_log if is_log else self._on_other) is None:
             return
         kind: Any = types.LoggingMessageNotificationParams if is_log else types.JSONObject

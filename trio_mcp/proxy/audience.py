@@ -132,9 +132,6 @@ class Audience:
                 if has_room and _is_wanted(method, params, session.log_level):
                     session.listener.put(notice)
 
-    async def log(self, params: types.LoggingMessageNotificationParams) -> None:
-        await self.tell("notifications/message", codec.parse(codec.encode(params)))
-
 
 def _is_wanted(method: str, params: types.JSONObject, level: types.LoggingLevel | None) -> bool:
     if method != "notifications/message":

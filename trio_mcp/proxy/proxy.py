@@ -52,7 +52,9 @@ class Proxy(Front):
         self._target, self._tap = target, options.get("on_wire")
         self._audience = audience = Audience(exclusive)
         self._options: Options = {"capabilities": EVERY_QUESTION, **checked(options)}
-        self._options |= {"on_log": audience.log, "on_notification": audience.tell}
+        # Logs go there too, as they came, while no `on_log` takes them.
+        self._options.pop("on_log", None)
+        self._options |= {"on_notification": audience.tell}
         self._options |= {"log_level": "debug", "on_wire": self._see}
         self._member = Member(self._connect, self._report, MAX_RESTARTS)
         self._asked, self._started = trio.Event(), trio.Event()
