@@ -18,8 +18,9 @@ from ._tasks import *
 
 if not typing.TYPE_CHECKING:
     # Without the helpers that these modules define or import.
-    _borrowed = {*dir(typing), *dir(msgspec)}
-    __all__ = [name for name in dir() if name[0].isupper() and name not in _borrowed]
+    _bases = ("Model", "WithMeta", "Described", "TypedRequest", "TypedNotification")
+    _helpers = {*dir(typing), *dir(msgspec), *_bases}
+    __all__ = [name for name in dir() if name[0].isupper() and name not in _helpers]
 
     def __dir__() -> list[str]:
         return __all__
