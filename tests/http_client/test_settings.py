@@ -225,6 +225,25 @@ async def test_a_cookie_for_one_callers_headers_is_not_kept(server, headers, has
     assert server.seen("tools/call")[-1].headers["cookie"] == "machine=7"
 
 
+@pytest.mark.parametrize("by_flow", [False, True])
+async def test_one_users_cookie_does_not_go_with_anothers_call(modern, by_flow):
+    user = "ann"
+
+    class PerUser(httpx.Auth):
+        def auth_flow(self, request):
+            request.headers["authorization"] = f"Bearer {user}"
+            yield request
+
+    modern.on("tools/call")(lambda r: r.answer(text("ok"), {"Set-Cookie": f"user={user}"}))
+    target = HTTP(modern.url, auth=PerUser()) if by_flow else HTTP(modern.url, token="ann")
+    async with trio_mcp.connect(target) as client:
+        for user in ("ann", "bob", "ann"):
+            is_own = by_flow or user == "ann"
+            await client.call_tool("a", headers=None if is_own else {"Authorization": "Bearer bob"})
+    cookies = [request.headers.get("cookie") for request in modern.seen("tools/call")]
+    assert cookies == [None, None, "user=ann"]
+
+
 async def test_another_users_call_does_not_cost_a_legacy_client_its_session(nursery):
     server = Bench(auth=StaticTokens({"ann-token": "ann", "bob-token": "bob"}))
     url = await nursery.start(trio_mcp.serve_http, server)

@@ -5,6 +5,7 @@ from contextlib import nullcontext, suppress
 import httpx
 import trio
 
+from ..._protocol.headers import METHOD
 from ..._stream.exchange import Exchange
 from ..._stream.pending import Outgoing
 from ..._stream.wires import Tap
@@ -45,6 +46,7 @@ class Origin:
         self.questions: dict[int | str, tuple[Exchange, Outgoing | None]] = {}
         self.open_questions = 0  # More than those, if the server repeats an id.
         self._notices = trio.CapacityLimiter(turns.MAX_NOTICES)
+        self._first_signature: str | None = None
         self._headers = {method: {**headers, **own} for method, own in _BY_METHOD.items()}
 
     @property
@@ -68,6 +70,8 @@ class Origin:
         merged = {**self._headers[method], **headers}
         for _ in range(MAX_REDIRECTS + 1):
             request = self._network.build(method, url, merged, body)
+            if "authorization" in headers and "cookie" not in headers:
+                request.headers.pop("cookie", None)  # They stand for the connection's own user.
             if auth is None:
                 response = await self._network.send(request, True, is_shared)
             else:
@@ -124,6 +128,15 @@ class Origin:
             raise ValueError(f"{bare(url)!r:.300} is in another origin")
         return url
 
+    def _is_for_another(self, request: httpx.Request) -> bool:
+        """A user's own flow may sign for somebody else each time, unless a session is one's."""
+        if METHOD not in request.headers:
+            return False
+        signature = request.headers.get("authorization", "")
+        if self._first_signature is None:
+            self._first_signature = signature
+        return bool(signature != self._first_signature)
+
     async def _sign(
         self, request: httpx.Request, auth: httpx.Auth, is_shared: bool
     ) -> HTTPResponse:
@@ -135,6 +148,9 @@ class Origin:
                 request = await anext(flow)
             while True:
                 is_ours = request.url is url or self._network.is_ours(request.url)
+                if not isinstance(auth, StoredAuth) and self._is_for_another(request):
+                    request.headers.pop("cookie", None)
+                    is_shared = False
                 response = await self._network.send(request, is_ours, is_shared)
                 if request.method == "DELETE":  # Nobody signs in to say goodbye.
                     return response
