@@ -15,6 +15,8 @@ import trio_mcp
 from tests.client.helpers import assert_alive, cancel_when, failure_of, warnings_of
 from tests.stdio.helpers import HERE, is_running, posix, script
 from trio_mcp import TransportError, connect
+from trio_mcp._stream import process
+from trio_mcp.server import runtime
 
 
 @pytest.mark.parametrize("flags", [[], ["untidy"], ["untidy", "trickle"]], ids=str)
@@ -109,9 +111,14 @@ async def test_a_failing_sink_is_logged_and_harms_nothing(caplog):
     assert "`stderr` failed" in caplog.messages
 
 
+def test_our_client_waits_as_long_as_our_server_may_clean_up():
+    assert trio_mcp.Limits().grace + runtime.CLEANUP_TIME <= process.EXIT_GRACE + process.TERM_GRACE
+
+
 @posix
-async def test_a_cancelled_client_leaves_nothing_of_a_stubborn_family(monkeypatch):
+async def test_a_cancelled_client_leaves_nothing_of_a_stubborn_family(monkeypatch, caplog):
     monkeypatch.setattr("trio_mcp._stream.process.EXIT_GRACE", 0.5)
+    monkeypatch.setattr("trio_mcp._stream.process.TERM_GRACE", 0.5)
     target, connected = script("stubborn", "grandchild"), trio.Event()
 
     async def use():
@@ -122,6 +129,7 @@ async def test_a_cancelled_client_leaves_nothing_of_a_stubborn_family(monkeypatc
     await cancel_when(connected, use)
     assert target.stderr[-3:] == ["heard notifications/cancelled", "EOF", "TERM"]
     assert not is_running(*target.stderr.after("grandchild"))
+    assert "and is killed" in caplog.text
     with pytest.raises(ProcessLookupError):
         os.kill(int(*target.stderr.after("pid")), 0)
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import trio
 
-from .._concurrency import guarded, open_nursery
+from .._concurrency import guarded, logger, open_nursery
 from ..errors import TransportError
 from .pipes import PipeWire
 from .wires import READ_SIZE, StreamWire, Wire
@@ -24,8 +24,9 @@ _INHERITED = """
     SYSTEMDRIVE SYSTEMROOT TEMP TMP USERNAME USERPROFILE
 """
 _STDERR_TAIL = 8192
-# How long a child has to exit after its input is closed, and again after SIGTERM.
-EXIT_GRACE = 2.0
+# How long a child has to exit after its input is closed, and then after SIGTERM. Together they
+# cover the time that our own server gives its threads and its lifespan.
+EXIT_GRACE, TERM_GRACE = 2.0, 10.0
 
 
 class Child:
@@ -87,14 +88,12 @@ class Child:
         try:
             with trio.move_on_after(EXIT_GRACE, shield=True):
                 await self.stdin.aclose()
-                # A child that is blocked on a full pipe could not notice that its input ended.
-                async with open_nursery() as nursery:
-                    nursery.start_soon(self._discard_output)
-                    await self.process.wait()
-                    nursery.cancel_scope.cancel()
+                await self._wait_discarding_output()
             self.kill(force=False)
-            with trio.move_on_after(EXIT_GRACE, shield=True):
-                await self.process.wait()
+            with trio.move_on_after(TERM_GRACE, shield=True):
+                await self._wait_discarding_output()
+            if self.process.returncode is None:
+                logger.warning("The server did not exit within %g s, and is killed", TERM_GRACE)
         finally:
             self.kill()
             with trio.move_on_after(EXIT_GRACE, shield=True):
@@ -103,6 +102,13 @@ class Child:
                 await self._stderr_ended.wait()
             async with self.stdout, self._stderr:
                 pass  # Both are closed, even if the first raises `Cancelled`.
+
+    async def _wait_discarding_output(self) -> None:
+        """A child that is blocked on a full pipe could not exit."""
+        async with open_nursery() as nursery:
+            nursery.start_soon(self._discard_output)
+            await self.process.wait()
+            nursery.cancel_scope.cancel()
 
     async def _discard_output(self) -> None:
         with suppress(trio.BrokenResourceError, trio.ClosedResourceError, trio.BusyResourceError):

@@ -23,7 +23,7 @@ from .timers import Timers
 from .transport import Headers, Opener
 
 # Enough to drain the writer and to stop a child that ignores both EOF and SIGTERM.
-_CLOSING_TIME = 10.0
+_CLOSING_TIME = 20.0
 
 
 class Silence(TransportError):

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from .server import Server
 
 # Seconds for calls to unwind and for the lifespan to clean up, even under cancellation.
-_CLEANUP_TIME = 10.0
+CLEANUP_TIME = 10.0
 
 
 class Runtime:
@@ -71,7 +71,7 @@ class Runtime:
         for guest in self.guests:
             guest.cancel()
         self.nursery.cancel_scope.cancel()
-        self._scope.relative_deadline = self.limits.grace + _CLEANUP_TIME
+        self._scope.relative_deadline = self.limits.grace + CLEANUP_TIME
 
 
 class Runtimes:
