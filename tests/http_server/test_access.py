@@ -98,6 +98,16 @@ async def test_listening_beyond_loopback_needs_auth_or_a_decision(tools):
         await trio_mcp.serve_http(tools.server(), sock=sock)
 
 
+@pytest.mark.parametrize("is_allowed", [False, True])
+async def test_so_does_an_app_that_another_server_exposes(tools, is_allowed):
+    server = tools.server()
+    stub = httpx.ASGITransport(trio_mcp.asgi_app(server, allow_anonymous=is_allowed))
+    async with server.running(), httpx.AsyncClient(transport=stub) as http:
+        response = await http.get("http://192.0.2.1/mcp")
+    assert response.status_code == (405 if is_allowed else 403)
+    assert ("allow_anonymous" in response.text) != is_allowed
+
+
 async def test_a_challenge_leads_to_the_metadata(start, runner, guarded):
     site = await start(guarded, runner)
     for response in (await site.post(), await site.send("GET"), await site.send("DELETE")):

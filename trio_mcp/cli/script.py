@@ -51,6 +51,12 @@ def serve(spec: str, args: list[str], redis: str | None = None, **http_options: 
 
     def run_as_asked(server: Server, **own_options: Any) -> None:
         served.append(server)
+        is_open = server.auth is None and not http_options.get("allow_anonymous")
+        if http_options and is_open and not is_main and "auth" in mentions:
+            fail(
+                f"{file} speaks of `auth`, but its main block is not run here, and the server has "
+                "none. Set it outside that block, or pass --allow-anonymous."
+            )
         run_server(server, own_options | http_options if http_options else {}, redis)
 
     # The file's main block may finish setting the server up, so it runs if it can be steered.
@@ -78,7 +84,7 @@ def _mentions(tree: ast.AST) -> set[str]:
     """The names and packages in a file."""
     found: set[str] = set()
     for node in ast.walk(tree):
-        for field in ("id", "attr", "name", "module"):
+        for field in ("id", "attr", "name", "module", "arg"):
             if isinstance(text := getattr(node, field, None), str):
                 found.add(text.partition(".")[0])
     return found

@@ -6,7 +6,9 @@ sends that domain in both headers. So names are refused unless the server was to
 
 import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from functools import lru_cache
+from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from ..._httpd.asgi import Headers
@@ -18,8 +20,9 @@ _EXPOSED = b"mcp-session-id, www-authenticate, retry-after"
 
 class Access:
     def __init__(
-        self, hosts: Collection[str], origins: Collection[str], public_url: str | None
+        self, hosts: Collection[str], origins: Collection[str], public_url: str | None, local: bool
     ) -> None:
+        self._is_local = local
         self._hosts = _patterns("allowed_hosts", hosts, "example.com", with_scheme=False)
         self._origins = _patterns("allowed_origins", origins, "https://example.com", True)
         self._public = urlsplit((public_url or "").lower())
@@ -31,6 +34,9 @@ class Access:
         """Why the request is refused, if it is. `address` is the one that it arrived at."""
         name = _name(host)
         address = address and address.removeprefix("::ffff:")
+        with suppress(ValueError):  # from the path of a Unix socket
+            if self._is_local and not ip_address(address or "").is_loopback:
+                return exposed_at(address)
         own = name is not None and name.strip("[]") in (address, self._public.hostname)
         if name is None or not (
             own or is_loopback(name) or _matches(self._hosts, name, host.lower())
@@ -47,6 +53,13 @@ class Access:
 
     def shares_with(self, origin: str) -> bool:
         return _matches(self._origins, origin.lower())
+
+
+def exposed_at(address: str | None) -> str:
+    return (
+        f"Anybody who can reach {address!r} could call this server's tools. "
+        "Give the Server `auth=`, or pass `allow_anonymous=True`."
+    )
 
 
 def cors_headers(origin: str) -> Headers:

@@ -46,7 +46,10 @@ class HTTPApp:
         self.settings = settings
         self._server = server
         self._path = settings.path.rstrip("/")
-        self._access = Access(settings.allowed_hosts, settings.allowed_origins, settings.public_url)
+        is_local = server.auth is None and not settings.allow_anonymous
+        self._access = Access(
+            settings.allowed_hosts, settings.allowed_origins, settings.public_url, is_local
+        )
         self._guard = None if server.auth is None else Guard(server.auth)
         self._endpoint: Endpoint | None = None
         self._uploading = 0

@@ -13,6 +13,7 @@ from ..._protocol.hosts import is_loopback
 from ...errors import TransportError
 from ..runtime import running
 from ..server import Server
+from .access import exposed_at
 from .app import asgi_app
 
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -25,15 +26,14 @@ async def serve_http(
     port: int = 0,
     sock: socket.socket | None = None,
     tls: SSLContext | None = None,
-    allow_anonymous: bool = False,
     stop: trio.Event | None = None,
     task_status: trio.TaskStatus[str] = trio.TASK_STATUS_IGNORED,
     **settings: Any,
 ) -> None:
     """Serve Streamable HTTP. `nursery.start` returns the endpoint's URL; port 0 is any free one.
 
-    `sock` is a listening socket to use, and close, in place of `host` and `port`. Beyond
-    loopback, a server without `auth` needs `allow_anonymous`. Other keywords go to `asgi_app`.
+    `sock` is a listening socket to use, and close, in place of `host` and `port`. Other keywords
+    go to `asgi_app`.
 
     Cancelling this drops every call at once. Setting `stop` ends the listening streams, gives
     calls `shutdown_timeout` seconds to finish, and then returns.
@@ -41,6 +41,7 @@ async def serve_http(
     await trio.lowlevel.checkpoint()
     expect("tls", tls, SSLContext | None, "an ssl.SSLContext with the certificate loaded")
     app = asgi_app(server, **settings)
+    allow_anonymous = app.settings.allow_anonymous
     if sock is not None:
         _check_exposure(server, sock.getsockname()[0], allow_anonymous)
     with sock or listen(server, host, port, allow_anonymous) as listening:
@@ -72,7 +73,4 @@ def url_of(listening: socket.socket, tls: SSLContext | None, path: str) -> str:
 
 def _check_exposure(server: Server, host: str, allow_anonymous: bool) -> None:
     if not (is_loopback(host) or server.auth is not None or allow_anonymous):
-        raise ValueError(
-            f"Anybody who can reach {host!r} could call this server's tools. "
-            "Give the Server `auth=`, or pass `allow_anonymous=True`."
-        )
+        raise ValueError(exposed_at(host))

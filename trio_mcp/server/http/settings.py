@@ -12,6 +12,8 @@ class Settings(RunnerSettings):
     health_path: str | None = "/health"
     #: The endpoint's URL as clients spell it, when a proxy stands in between.
     public_url: str | None = None
+    #: Serve beyond loopback although the server has no `auth`.
+    allow_anonymous: bool = False
     allowed_hosts: Collection[str] = ()
     #: Web pages that may call the server. They get CORS headers.
     allowed_origins: Collection[str] = ()
@@ -28,5 +30,5 @@ class Settings(RunnerSettings):
             if not path.startswith("/"):
                 raise ValueError(f"A path starts with a slash, and {path!r} does not.")
         for name, value in vars(self).items():
-            if isinstance(value, int | float) and not value > 0:
+            if type(value) in (int, float) and not value > 0:
                 raise ValueError(f"{name} must be above zero.")
