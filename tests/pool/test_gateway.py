@@ -3,17 +3,20 @@
 import sys
 
 import pytest
+import trio
 
 from tests.pool.programs import FIXTURE, config_file
 from tests.pool.test_proxy import proxy
-from trio_mcp import Change, InvalidParamsError, RPCError, connect
+from trio_mcp import Change, InvalidParamsError, RPCError, Server, connect, open_pool
+from trio_mcp.proxy.gateway import Gateway
 
 RIVAL = """
 import sys, trio_mcp
 name, *uris = sys.argv[1:]
 server = trio_mcp.Server(name)
 for uri in uris:
-    server.resource(uri, name=uri)((lambda x: name) if "{" in uri else (lambda: name))
+    read = (lambda x: None if x == f"not-{name}" else name) if "{" in uri else (lambda: name)
+    server.resource(uri, name=uri)(read)
 server.prompt(lambda: name, name="first")
 
 @server.tool
@@ -35,10 +38,12 @@ async def test_a_request_goes_to_the_server_that_fits_best(tmp_path, era):
         b=rival("b", "doc://long-{x}", "doc://listed", "both://same", "tie://{x}", "own://a"),
     )
     owners = {"doc://x": "a", "doc://long-x": "b", "doc://listed": "b"}
-    owners |= {"both://same": "a", "tie://x": "a"}
+    owners |= {"both://same": "a\nb", "tie://x": "a\nb", "tie://not-a": "b"}
     with proxy("stdio", "--config", config) as target:
         async with connect(target, era=era) as client:
             assert {uri: (await client.read_resource(uri)).text for uri in owners} == owners
+            both = (await client.read_resource("both://same")).contents
+            assert [item.meta for item in both] == [{"trio-mcp/server": name} for name in "ab"]
             uris = [resource.uri for resource in await client.list_resources()]
             assert uris == ["both://same", "doc://listed", "both://same", "own://a"]
             assert len(await client.list_resource_templates()) == 4
@@ -58,6 +63,21 @@ async def test_a_request_goes_to_the_server_that_fits_best(tmp_path, era):
                 await client.call_tool("b_grow")
                 assert await anext(changes) == Change("prompts")
             assert (await client.get_prompt("b_second")).text == "b"
+
+
+async def test_a_list_that_comes_late_is_announced(autojump_clock):
+    async def delay(ctx, call_next):
+        await trio.sleep(20 if ctx.method == "resources/list" else 0)
+        return await call_next(ctx)
+
+    servers = {"quick": Server("quick"), "slow": Server("slow", middleware=[delay])}
+    for name, server in servers.items():
+        server.resource(f"{name}://a", name=name)(lambda: "")
+    async with connect(Gateway(open_pool(targets=servers))) as client:
+        assert [resource.name for resource in await client.list_resources()] == ["quick"]
+        async with client.listen(resources=True) as changes:
+            assert await anext(changes) == Change("resources")
+        assert [resource.name for resource in await client.list_resources()] == ["quick", "slow"]
 
 
 async def test_a_server_that_dies_comes_back_with_its_subscriptions(tmp_path, era):

@@ -10,7 +10,7 @@ import trio
 from .. import types
 from .._concurrency import open_nursery
 from .._listeners import Listener
-from .._protocol.changes import Change
+from .._protocol.changes import Change, offered
 from ..errors import INTERNAL_ERROR, RESOURCE_NOT_FOUND, MCPError, RPCError
 from ..pool.member import Member, summary
 from ..server import subscriptions
@@ -31,8 +31,8 @@ class Front(Server):
             "resources/unsubscribe": self._subscribe,
         }
 
-    async def owners(self, ctx: RequestContext, uris: list[str]) -> dict[str, Member]:
-        """The server of each of these resources."""
+    async def owners(self, ctx: RequestContext, uris: list[str]) -> dict[str, list[Member]]:
+        """The servers that may have each of these resources."""
         raise NotImplementedError
 
     @asynccontextmanager
@@ -43,8 +43,11 @@ class Front(Server):
         shares: dict[Member, set[Change]] = {}
         try:
             with ctx.session.holding(to):
-                for uri, member in (await self.owners(ctx, uris)).items():
-                    shares.setdefault(member, set()).add(Change("resource", uri))
+                for uri, members in (await self.owners(ctx, uris)).items():
+                    change = Change("resource", uri)
+                    able = [m for m in members if offered(change, m.client.capabilities)]
+                    for member in able or members:
+                        shares.setdefault(member, set()).add(change)
                 async with open_nursery() as nursery:
                     for member, wanted in shares.items():
                         await member.ready()

@@ -23,6 +23,9 @@ from .front import Front, passed_on
 
 # Seconds for which one slow server may hold up a list that is gathered from all.
 _LISTING_TIME = 5.0
+# It then goes on in the background, for this long in all.
+_LATE_LISTING_TIME = 120.0
+_SERVER = "trio-mcp/server"
 
 
 class Gateway(Front):
@@ -34,6 +37,7 @@ class Gateway(Front):
         self._opening = opening
         #: By kind and server, what that server last listed.
         self._listed: dict[str, dict[Member, list[Any]]] = {kind: {} for kind in LISTINGS}
+        self._listing: dict[tuple[str, Member], trio.Event] = {}
         #: By server, the URIs that it lists, and how those and its templates begin.
         self._uris: dict[Member, set[str]] = {}
         self._starts: dict[Member, set[str]] = {}
@@ -48,6 +52,7 @@ class Gateway(Front):
             self.tools = self._pool.toolbox
             self.tools.watchers.append(partial(self.list_changed, "tools"))
             self.list_changed("tools")
+            self._nursery = nursery
             nursery.start_soon(self._follow, nursery)
             self._describe()
             yield
@@ -72,20 +77,27 @@ class Gateway(Front):
 
     async def _gather(self, kind: str) -> None:
         """Ask each server. One that is slow or fails is left with what it listed before."""
-
-        async def ask(name: str, member: Member) -> None:
-            try:
-                with suppress(CapabilityError):
-                    self._listed[kind][member] = await getattr(member.client, f"list_{kind}")()
-                    self._index(member)
-            except MCPError as error:
-                logger.warning("Server %r did not list its %s: %r", name, kind, str(error))
-
+        for name, member in self._pool._members.items():
+            if member.state == "connected" and (kind, member) not in self._listing:
+                self._listing[kind, member] = trio.Event()
+                self._nursery.start_soon(self._ask, kind, name, member, trio.current_time())
         with trio.move_on_after(_LISTING_TIME):
-            async with open_nursery() as nursery:
-                for name, member in self._pool._members.items():
-                    if member.state == "connected":
-                        nursery.start_soon(ask, name, member)
+            for done in [done for key, done in self._listing.items() if key[0] == kind]:
+                await done.wait()
+
+    async def _ask(self, kind: str, name: str, member: Member, began: float) -> None:
+        before = self._listed[kind].get(member)
+        try:
+            with suppress(CapabilityError), trio.fail_after(_LATE_LISTING_TIME):
+                self._listed[kind][member] = await getattr(member.client, f"list_{kind}")()
+                self._index(member)
+        except (MCPError, trio.TooSlowError) as error:
+            logger.warning("Server %r did not list its %s: %r", name, kind, error)
+        finally:
+            self._listing.pop((kind, member)).set()
+        is_late = trio.current_time() >= began + _LISTING_TIME
+        if is_late and self._listed[kind].get(member) != before:
+            self.list_changed("prompts" if kind == "prompts" else "resources")
 
     def _index(self, member: Member) -> None:
         uris = self._uris[member] = {r.uri for r in self._listed["resources"].get(member, ())}
@@ -103,18 +115,18 @@ class Gateway(Front):
         ]
         return LISTINGS[kind].result(entries)
 
-    async def owners(self, ctx: RequestContext, uris: list[str]) -> dict[str, Member]:
+    async def owners(self, ctx: RequestContext, uris: list[str]) -> dict[str, list[Member]]:
         if not all(any(uri in listed for listed in self._uris.values()) for uri in uris):
             async with open_nursery() as nursery:
                 nursery.start_soon(self._gather, "resources")
                 nursery.start_soon(self._gather, "resource_templates")
-        return {uri: self._owner(ctx, uri) for uri in uris}
+        return {uri: self._owners(ctx, uri) for uri in uris}
 
-    def _owner(self, ctx: RequestContext, uri: str) -> Member:
-        owner = max(self._pool._members.values(), key=partial(self._fit, uri), default=None)
-        if owner is None or not self._fit(uri, owner):
+    def _owners(self, ctx: RequestContext, uri: str) -> list[Member]:
+        fits: dict[Member, float] = {m: self._fit(uri, m) for m in self._pool._members.values()}
+        if not (best := max(fits.values(), default=0)):
             raise ctx.revision.not_found(uri)
-        return owner
+        return [member for member, fit in fits.items() if fit == best]
 
     def _fit(self, uri: str, member: Member) -> float:
         """Best is a server that lists `uri`, and then the one whose URIs begin most like it."""
@@ -133,7 +145,9 @@ class Gateway(Front):
         subject = params.get("ref") if ctx.method == "completion/complete" else params
         try:
             if isinstance(subject, dict) and isinstance(subject.get("uri"), str):
-                (member,) = (await self.owners(ctx, [subject["uri"]])).values()
+                ((member, *rivals),) = (await self.owners(ctx, [subject["uri"]])).values()
+                if rivals and ctx.method == "resources/read":
+                    return await self._read_all(ctx, params, [member, *rivals])
             elif isinstance(subject, dict) and isinstance(subject.get("name"), str):
                 member, subject["name"] = await self._prompt(subject["name"])
             else:
@@ -144,6 +158,26 @@ class Gateway(Front):
                 return {"completion": {"values": []}}
             raise passed_on(error, ctx) from None
         return result | {"_meta": {**(result.get("_meta") or {}), **self.result_meta}}
+
+    async def _read_all(
+        self, ctx: RequestContext, params: types.JSONObject, members: list[Member]
+    ) -> types.JSONObject:
+        """Nothing says which server is meant, so each that has the URI gives its contents."""
+        contents, failures = [], []
+        for name, member in self._pool._members.items():
+            if member in members:
+                try:
+                    result = await (await member.ready()).request(
+                        ctx.method, params, types.ReadResourceResult, forward_to=ctx
+                    )
+                except MCPError as error:
+                    failures.append(error)
+                    continue
+                for item in result.contents:
+                    contents.append(replace(item, meta={**(item.meta or {}), _SERVER: name}))
+        if len(failures) == len(members):
+            raise failures[0]
+        return {"contents": contents}
 
     async def _prompt(self, name: str) -> tuple[Member, str]:
         for is_fresh in (False, True):

@@ -66,8 +66,8 @@ class Proxy(Front):
     def capabilities(self) -> types.ServerCapabilities:
         return self._member.client.capabilities
 
-    async def owners(self, ctx: RequestContext, uris: list[str]) -> dict[str, Member]:
-        return dict.fromkeys(uris, self._member)
+    async def owners(self, ctx: RequestContext, uris: list[str]) -> dict[str, list[Member]]:
+        return {uri: [self._member] for uri in uris}
 
     def notified(self, notification: codec.Notification) -> None:
         method, params = notification.method, notification.params
