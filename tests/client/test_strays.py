@@ -46,8 +46,57 @@ async def test_the_last_words_of_a_cancelled_call_reach_no_other_user(
         await trio.sleep(pause)
         async with connect(gateway, user=user, **hearing(by_user)) as client:
             assert (await client.call_tool("relay", {"name": "speak"})).text == "done"
-    assert sorted(by_user) == ["log", "question"] * is_passed_on
-    assert ("question" in by_gateway) != is_passed_on
+    # A legacy server may log about a call long after it has answered, so no user hears that.
+    assert by_user == ["question"] * is_passed_on
+    assert sorted(by_gateway) == ["log", "question"][: 2 - is_passed_on]
+
+
+async def test_the_logs_of_one_clients_parallel_calls_are_passed_on(era):
+    inner, gateway, heard, running = trio_mcp.Server("in"), trio_mcp.Server("out"), [], []
+
+    @inner.tool
+    async def speak(ctx: trio_mcp.Context) -> None:
+        running.append(ctx)
+        while len(running) < 2:
+            await trio.lowlevel.checkpoint()
+        await ctx.log("error", "rows skipped")
+
+    @gateway.tool
+    async def relay(ctx: trio_mcp.Context) -> None:
+        await upstream.call_tool("speak", forward_to=ctx)
+
+    async with (
+        connect(inner, era=era) as upstream,
+        connect(gateway, on_log=lambda log: heard.append(log.data)) as client,
+        trio.open_nursery() as nursery,
+    ):
+        for _ in range(2):
+            nursery.start_soon(client.call_tool, "relay")
+    assert heard == ["rows skipped"] * 2
+
+
+async def test_calls_that_the_server_could_not_read_fail_once_the_others_are_answered(
+    autojump_clock,
+):
+    def answer(request):
+        if request["params"]["name"] == "slow":
+            return after(30, text("ok"))(request)
+        fake.send(id=None, error={"code": -32700, "message": "Unreadable"})
+
+    async def slow():
+        assert (await client.call_tool("slow")).text == "ok"
+
+    fake = Fake("legacy", {"tools/call": answer})
+    async with fake.connect() as client:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(slow)
+            for _ in range(2):
+                nursery.start_soon(failure_of, trio_mcp.RemoteError, client.call_tool, "bad")
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(slow)
+            with trio.move_on_after(5) as scope:
+                await client.call_tool("bad")
+        assert scope.cancelled_caught
 
 
 @pytest.mark.parametrize("code", [-32700, -32600])

@@ -18,10 +18,11 @@ from .._stream.wires import Wire
 from ..errors import INVALID_REQUEST, PARSE_ERROR, DecodeError, TransportError
 from .abandoned import Abandoned
 from .connection import Connection
+from .suspects import Suspects
 from .transport import MAX_QUESTIONS, Headers
 
-# Seconds in which an answer can still show that an error without an id was about a notification.
-_DOUBT_TIME = 2.0
+# With this many calls in flight, nobody looks whether a log can be passed on.
+_FEW_CALLS = 100
 
 
 class WireTransport:
@@ -36,7 +37,7 @@ class WireTransport:
         self.peer.pending.on_withdrawn = self._withdrawn
         self.request = self.peer.request
         self._abandoned = Abandoned()
-        self._doubted: Outgoing | None = None
+        self._suspects = Suspects(self.peer)
 
     async def notify(self, notification: codec.Notification) -> None:
         await trio.lowlevel.checkpoint()
@@ -67,7 +68,7 @@ class WireTransport:
 
     def _logged(self, log: codec.Notification) -> None:
         """A log goes with a lone call's progress, or to the backlog. None overtakes another."""
-        connection, lone = self._connection, self._claimant()
+        connection, lone = self._connection, self._log_carrier()
         if lone and lone.on_message and (lone.forward_to or not connection.backlog.queue):
             return lone.deliver(log)
         oldest = next(self.peer.pending.calls(), None)
@@ -101,25 +102,32 @@ class WireTransport:
         if lone and lone.method == "server/discover":
             return self.peer.give_up(lone, answer)
         self._connection.warn(f"The server reports an error: {error.message!r:.300}")
-
-        async def blame(outgoing: Outgoing) -> None:
-            await trio.sleep(_DOUBT_TIME)
-            self.peer.give_up(outgoing, answer)
-
-        if lone and lone is not self._doubted and error.code in (PARSE_ERROR, INVALID_REQUEST):
-            self._doubted = lone
-            self._connection.nursery.start_soon(blame, lone)
+        if error.code in (PARSE_ERROR, INVALID_REQUEST):
+            self._suspects.add(answer, self._connection.nursery)
 
     def _withdrawn(self, outgoing: Outgoing) -> None:
         if not outgoing.is_subscription:
+            self._suspects.withdrawn(outgoing)
             self._abandoned.add(outgoing.forward_to and outgoing.forward_to.sender)
 
     def _only_request(self) -> Outgoing | None:
         calls = list(islice(self.peer.pending.calls(), 2))
         return calls[0] if len(calls) == 1 else None
 
+    def _log_carrier(self) -> Outgoing | None:
+        """The call that a log goes with. Any of one sender's calls can pass it on."""
+        first = next(self.peer.pending.calls(), None)
+        if first is None or (ctx := first.forward_to) is None:
+            return self._only_request()
+        calls = list(islice(self.peer.pending.calls(), _FEW_CALLS))
+        senders = {call.forward_to and call.forward_to.sender for call in calls}
+        # A legacy server may log at any time, about a call of any earlier user's.
+        may_be_late = ctx.user is not None and not (self.revision and self.revision.modern)
+        is_doubtful = may_be_late or len(calls) == _FEW_CALLS or len(senders) > 1
+        return None if is_doubtful or self._abandoned.by_other_than(ctx.sender) else first
+
     def _claimant(self) -> Outgoing | None:
-        """The call that a log or a legacy question belongs to, if it cannot be somebody else's."""
+        """The call that a legacy question belongs to, if it cannot be somebody else's."""
         lone = self._only_request()
         if lone and lone.forward_to and self._abandoned.by_other_than(lone.forward_to.sender):
             return None
