@@ -176,3 +176,10 @@ async def test_the_log_says_why_there_are_no_keys(net, verifier, caplog, uri, me
     with pytest.raises(TransportError):
         await verifier.verify(sign())
     assert message in caplog.text
+
+
+def test_scopes_in_the_wrong_place_are_refused_at_once():
+    with pytest.raises(TypeError, match="scopes go by keyword"):
+        auth.User("ann", {"write"})
+    with pytest.raises(TypeError, match="a User or a user's id"):
+        auth.StaticTokens({"token": ["write"]})

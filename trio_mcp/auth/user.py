@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from .._misuse import words
+from .._misuse import expect, words
 
 
 class User(msgspec.Struct, frozen=True):
@@ -22,6 +22,7 @@ class User(msgspec.Struct, frozen=True):
     expires_at: float | None = None
 
     def __post_init__(self) -> None:
+        expect("issuer", self.issuer, str | None, "a str (scopes go by keyword)")
         msgspec.structs.force_setattr(self, "scopes", words(self.scopes))
 
     @property

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 import trio
 
-from .._misuse import words
+from .._misuse import expect, words
 from ..errors import AuthError
 from .user import User
 
@@ -47,6 +47,8 @@ class StaticTokens(Verifier):
         super().__init__(implies=implies)
         if not all(isinstance(token, str) and token.split() == [token] for token in tokens):
             raise ValueError("A static token must be a non-empty string without white space.")
+        for user in tokens.values():
+            expect("tokens", user, User | str, "a User or a user's id for each token")
         self._users = {
             _digest(token): User(user) if isinstance(user, str) else user
             for token, user in tokens.items()
