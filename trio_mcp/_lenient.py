@@ -38,8 +38,11 @@ def _decoder(kind: Any) -> Callable[[Any], Any]:
 
 
 def decode(data: bytes, kind: Any) -> Any:
-    data = _ESCAPE.sub(lambda m: rb"\ufffd" if m[1] else m[0], data.removeprefix(BOM_UTF8))
-    return _build(_decoder(Raw)(data), kind, "$")
+    return _build(_decoder(Raw)(mended(data)), kind, "$")
+
+
+def mended(data: bytes) -> bytes:
+    return _ESCAPE.sub(lambda m: rb"\ufffd" if m[1] else m[0], data.removeprefix(BOM_UTF8))
 
 
 def without_surrogates(value: Any) -> Any:

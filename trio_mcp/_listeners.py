@@ -2,7 +2,8 @@
 
 from collections import OrderedDict
 from collections.abc import Iterable
-from typing import Self
+from typing import Any, Self
+from urllib.parse import unquote
 
 import trio
 
@@ -16,6 +17,8 @@ class Listeners:
 
     def __init__(self) -> None:
         self.by_change: dict[Change, set[Listener]] = {}
+        #: By their decoded form, the wanted changes whose URIs are percent-encoded.
+        self.encoded: dict[Change, set[Change]] = {}
 
     def __len__(self) -> int:
         return len(set().union(*self.by_change.values()))
@@ -24,6 +27,21 @@ class Listeners:
         """Tell those who want `to`, which is usually the change itself."""
         for listener in self.by_change.get(to or change, ()):
             listener.put(change)
+
+    def publish_in_any_spelling(self, change: Change) -> None:
+        """Each listener hears of it in the percent-encoding that it used itself."""
+        plain = _decoded(change)
+        for spelt in {change, plain, *self.encoded.get(change, ()), *self.encoded.get(plain, ())}:
+            self.publish(spelt)
+
+    def add(self, change: Change, listener: "Listener") -> None:
+        self.by_change.setdefault(change, set()).add(listener)
+        if (plain := _decoded(change)) != change:
+            self.encoded.setdefault(plain, set()).add(change)
+
+    def remove(self, change: Change, listener: "Listener") -> None:
+        if _remove(self.by_change, change, listener) and (plain := _decoded(change)) != change:
+            _remove(self.encoded, plain, change)
 
     def publish_all(self) -> None:
         """For when changes may have been missed."""
@@ -42,21 +60,19 @@ class Listener:
         self.unread: OrderedDict[Change, None] = OrderedDict()
         self.wanted: set[Change] = set()
         self.closed = False
-        self._by_change = {} if among is None else among.by_change
+        self._among = Listeners() if among is None else among
         self._readers = trio.lowlevel.ParkingLot()
         self.want(wanted)
 
     def want(self, changes: Iterable[Change]) -> None:
         for change in () if self.closed else changes:
             self.wanted.add(change)
-            self._by_change.setdefault(change, set()).add(self)
+            self._among.add(change, self)
 
     def drop(self, changes: Iterable[Change]) -> None:
         for change in self.wanted.intersection(changes):
             self.wanted.remove(change)
-            self._by_change[change].remove(self)
-            if not self._by_change[change]:
-                del self._by_change[change]
+            self._among.remove(change, self)
 
     def put(self, change: Change) -> None:
         self.unread[change] = None
@@ -80,3 +96,13 @@ class Listener:
                 raise StopAsyncIteration
             await self._readers.park()
         return self.unread.popitem(last=False)[0]
+
+
+def _decoded(change: Change) -> Change:
+    return Change(change.kind, unquote(change.uri)) if change.uri else change
+
+
+def _remove(table: dict[Change, set[Any]], key: Change, member: object) -> bool:
+    """Say whether it was the last."""
+    table[key].remove(member)
+    return not (table[key] or table.pop(key))

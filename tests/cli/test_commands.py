@@ -280,6 +280,19 @@ def test_any_python_file_is_a_target_and_can_be_run(tmp_path, kind):
         assert trio.run(answer_at, url) == "42"
 
 
+def test_run_does_not_serve_a_file_without_the_auth_of_its_main_block(tmp_path):
+    guard = "import trio_mcp.auth\n    app.auth = trio_mcp.auth.StaticTokens({})\n    app.run()"
+    (path := tmp_path / "guarded.py").write_text(f"{OURS}{MAIN}{guard}")
+    assert "main block" in cli("run", f"{path}:app", "--port", "0", status=1).stderr
+
+
+@pytest.mark.parametrize("word", ['{"price": 19.90}', "price:=19.90", "price=19.90"])
+def test_a_number_keeps_its_digits(tmp_path, word):
+    tool = "@app.tool\ndef pay(price: decimal.Decimal) -> str: return str(price)"
+    (path := tmp_path / "shop.py").write_text(f"import decimal\n{OURS}\n{tool}")
+    assert cli("call", path, "pay", word).stdout == "19.90\n"
+
+
 async def answer_at(url):
     async with connect(url) as client:
         return (await client.call_tool("answer")).text

@@ -79,11 +79,16 @@ SPAM = {"type": "object", "properties": {"spam": {"type": "boolean", "default": 
 
 @pytest.mark.parametrize(
     ("kind", "answer", "got"),
-    [(bool, True, True), (bool, False, None), (str, "Ann", "Ann"), (SPAM, True, {"spam": False})],
+    [(bool, True, True), (bool, False, None), (str, "Ann", "Ann"), (SURE, True, {"sure": True})],
 )
 async def test_a_form_of_one_field_takes_a_bare_answer(era, kind, answer, got):
     async with connect(asking(kind), era=era, on_elicit=lambda _: answer) as client:
         assert (await client.call_tool("ask")).text == repr(got)
+
+
+async def test_a_bare_yes_neither_ticks_a_box_that_is_off_nor_leaves_it_so():
+    async with connect(asking(SPAM), on_elicit=lambda _: True) as client:
+        assert "spam" in str(await failure_of(TypeError, client.call_tool, "ask"))
 
 
 @pytest.mark.parametrize("answer", [{"action": "decline"}, {"sur": False}])

@@ -164,7 +164,7 @@ async def test_a_task_says_what_is_wrong_with_its_store():
 async def test_a_task_whose_result_has_no_json_form_fails(server):
     @server.tool(task=True)
     async def odd() -> types.CallToolResult:
-        return types.CallToolResult([], {"value": object()})
+        return types.CallToolResult([], meta={"value": object()})
 
     async with testing.connect(server) as client:
         task = await client.start_tool("odd")

@@ -59,6 +59,32 @@ async def test_a_value_that_leaves_its_folder_is_refused_by_default(server, valu
         assert (await client.read_resource(f"raw://{value}")).text == "let through"
 
 
+@pytest.mark.parametrize(("query", "named"), [("staus=open", "staus"), ("tag=a&tag=b", "tag")])
+async def test_no_query_value_is_dropped(server, query, named):
+    server.resource("q://all{?status,tag}", name="q")(lambda status="", tag="": status + tag)
+    async with testing.connect(server) as client:
+        assert (await client.read_resource("q://all?tag=b&status=a&")).text == "ab"
+        with pytest.raises(InvalidParamsError, match=f"'{named}' is unknown or repeated"):
+            await client.read_resource(f"q://all?{query}")
+
+
+@pytest.mark.parametrize(
+    ("updated", "wanted"),
+    [
+        ("to do", "to%20do"),
+        ("caf\xe9", "caf%c3%a9"),
+        ("a%40b", "a@b"),
+        ("a%40b%20c", "a@b%20c"),
+        ("100%25", "100%2525"),
+    ],
+)
+async def test_an_update_reaches_a_listener_in_its_own_encoding(server, connect, updated, wanted):
+    server.resource("doc://{name}", name="doc")(lambda name: name)
+    async with connect(server) as client, client.listen(uris=[f"doc://{wanted}"]) as changes:
+        server.resource_updated(f"doc://{updated}")
+        assert (await anext(changes)).uri == f"doc://{wanted}"
+
+
 @pytest.mark.parametrize("uri", ["other://x", "doc://none", "doc://missing"])
 async def test_a_missing_resource_has_its_eras_code(server, connect, era, tmp_path, uri):
     @server.resource("doc://{name}")

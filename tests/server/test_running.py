@@ -1,5 +1,6 @@
 """The lifespan, middleware, and what a call knows."""
 
+import threading
 from contextlib import asynccontextmanager
 
 import pytest
@@ -174,3 +175,26 @@ async def test_statistics_count_what_is_going_on(server, era):
         assert (await client.call_tool("look")).text == {"modern": "2", "legacy": "1"}[era]
         assert server.statistics().listeners == 1
     assert server.statistics().requests_in_flight == 0
+
+
+async def test_stuck_threads_hold_up_no_other_call_and_are_bounded(server, monkeypatch):
+    monkeypatch.setattr("trio_mcp.tools.threads.MAX_THREADS", 1)
+    monkeypatch.setattr("trio_mcp.tools.threads.MAX_LEFT_BEHIND", 1)
+    release = threading.Event()
+
+    @server.tool
+    def stuck() -> None:
+        trio.from_thread.run_sync(scope.cancel)
+        release.wait()
+
+    server.tool(lambda: "fine", name="other")
+    async with testing.connect(server) as client:
+        try:
+            for _ in range(2):
+                assert (await client.call_tool("other")).text == "fine"
+                with trio.CancelScope() as scope:
+                    await client.call_tool("stuck")
+            with pytest.raises(trio_mcp.RemoteError, match="threads of cancelled calls"):
+                await client.call_tool("other")
+        finally:
+            release.set()

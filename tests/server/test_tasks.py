@@ -197,3 +197,26 @@ async def test_a_call_that_detaches_between_two_rounds_keeps_its_result(autojump
         task = await wire.call("work", {}, asked, {})
         ended = await wire.request("tasks/get", taskId=task["taskId"])
     assert ended["result"]["content"][0]["text"] == "done"
+
+
+async def test_a_task_reports_the_same_progress_in_both_eras(server, connect):
+    heard, steps = trio.Event(), []
+
+    @server.tool(task=True)
+    async def work(ctx: Context) -> None:
+        await ctx.progress(50, 100)
+        await heard.wait()
+
+    async with connect(server) as client:
+        await client.call_tool("work", on_progress=lambda *step: (steps.append(step), heard.set()))
+    assert steps == [(50, 100, None)]
+
+
+async def test_what_a_task_logs_goes_to_the_servers_own_log(server, caplog):
+    @server.tool(task=True)
+    async def work(ctx: Context) -> None:
+        await ctx.log("error", "3 rows were skipped")
+
+    async with testing.connect(server) as client:
+        await client.call_tool("work")
+    assert [(r.levelname, "3 rows" in r.message) for r in caplog.records] == [("ERROR", True)]

@@ -2,14 +2,27 @@
 
 import math
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 import msgspec
 from msgspec import Raw
 
+from .. import codec
 from .._large import LARGE
 from .._lenient import encode_other
-from ..errors import brief
+from ..errors import EncodeError, brief
+
+
+def encode_finite(value: Any, name: str) -> bytes:
+    """Like `codec.encode`, but a NaN is an error, since `null` could be read as a default."""
+    return refuse_non_finite(value, codec.encode(value), name)
+
+
+def refuse_non_finite(value: Any, encoded: bytes, name: str) -> bytes:
+    if (path := find_non_finite(value, encoded)) is not None:
+        raise EncodeError(f"Cannot send `{name}{path}`: JSON has only finite numbers")
+    return encoded
 
 
 def find_non_finite(value: Any, encoded: bytes, decoded: Any = None) -> str | None:
@@ -19,12 +32,21 @@ def find_non_finite(value: Any, encoded: bytes, decoded: Any = None) -> str | No
     """
     if (len(encoded) > LARGE and _has_few_parts_and_no_float(value)) or b"null" not in encoded:
         return None
-    plain = msgspec.to_builtins(value, builtin_types=[Raw], enc_hook=encode_other, str_keys=True)
+    plain = _plain(value, Raw)
     # Comparing runs in C, and spares most values the walk.
     with suppress(msgspec.DecodeError):  # from half of a surrogate pair in a `Raw`
         if plain == (decoded or msgspec.json.decode(encoded)):
             return None
     return (path := _find_non_finite(plain)) and brief(path)
+
+
+def find_non_finite_decimal(value: Any) -> str | None:
+    """These travel as text, so JSON does not keep them out."""
+    return (path := _find_non_finite(_plain(value, Raw, Decimal))) and brief(path)
+
+
+def _plain(value: Any, *kept: type) -> Any:
+    return msgspec.to_builtins(value, builtin_types=kept, enc_hook=encode_other, str_keys=True)
 
 
 def _has_few_parts_and_no_float(value: Any) -> bool:
@@ -40,6 +62,8 @@ def _has_few_parts_and_no_float(value: Any) -> bool:
 def _find_non_finite(value: Any) -> str | None:
     if isinstance(value, float):
         return None if math.isfinite(value) else ""
+    if isinstance(value, Decimal):
+        return None if value.is_finite() else ""
     if isinstance(value, dict | list | tuple):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             if (path := _find_non_finite(item)) is not None:

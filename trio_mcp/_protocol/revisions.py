@@ -26,6 +26,8 @@ TASKS = _PREFIX + "tasks"
 # Between two input rounds no request is in flight, so the spec gives a client nothing to cancel.
 # A server with this experimental capability takes the state under this `_meta` key instead.
 CANCEL_SUSPENDED = "trio-mcp/cancelSuspended"
+# A task sends no notifications, so its last progress is under this `_meta` key when it is polled.
+TASK_PROGRESS = "trio-mcp/progress"
 
 # The methods that may answer `input_required`, and those whose results carry cache hints.
 ASKING = frozenset({"tools/call", "prompts/get", "resources/read"})

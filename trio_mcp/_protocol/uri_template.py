@@ -53,6 +53,15 @@ class UriTemplate:
         found.update(zip(self.required, values, strict=True))
         return {name: unquote(value) for name, value in found.items()}
 
+    def stray_key(self, uri: str) -> str | None:
+        """A query parameter whose value `match` would drop."""
+        unused = set(self.optional)
+        for pair in filter(None, uri.partition("?")[2].split("&")) if unused else ():
+            if (name := pair.partition("=")[0]) not in unused:
+                return name
+            unused.remove(name)
+        return None
+
     def _split(self, path: str) -> list[str] | None:
         literals = self._literals
         if not self.required:

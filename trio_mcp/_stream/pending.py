@@ -11,10 +11,10 @@ import trio
 from trio.lowlevel import Abort, current_task, reschedule, wait_task_rescheduled
 
 from .. import codec, types
-from .._protocol.finite import find_non_finite
+from .._protocol.finite import refuse_non_finite
 from .._protocol.headers import Bindings
 from .._protocol.revisions import SUBSCRIPTION_ID
-from ..errors import EncodeError, MCPError, TransportError
+from ..errors import MCPError, TransportError
 
 Answer = codec.Response | codec.ErrorResponse
 # Notifications waiting for one slow caller. Past this, the newest takes the place of the last.
@@ -43,8 +43,7 @@ class Outgoing:
         self.method = method
         self.params = params
         self.data = codec.encode(codec.Request(id, method, params))
-        if (path := find_non_finite(params, self.data)) is not None:
-            raise EncodeError(f"Cannot send `params{path}`: JSON has only finite numbers")
+        refuse_non_finite(params, self.data, "params")
 
     @property
     def is_subscription(self) -> bool:

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import typer
+from msgspec import Raw
 
-from .. import types
+from .. import codec, types
 from .._protocol.schema import Schema
 from ..tools.repair import repair
 
@@ -38,7 +39,7 @@ def parse(words: list[str]) -> Given:
         if name.removesuffix(":") in given.exact or (name[-1] == ":" and name[:-1] in given.texts):
             raise typer.BadParameter(f"{name.removesuffix(':')} is given twice.")
         if name.endswith(":"):
-            given.exact[name[:-1]] = _json(value, f"the value of {name[:-1]}")
+            given.exact[name[:-1]] = _json(value, f"the value of {name[:-1]}", exact=True)
         else:
             given.texts.setdefault(name, []).append(value)
     return given
@@ -53,7 +54,7 @@ def typed(given: Given, tool: types.Tool) -> types.JSONObject:
         if properties and not is_open:
             choose(name, properties, f"{tool.name} has no argument")
         values[name] = value_of(texts, name, root)
-    if problem := problem_with(values, root):
+    if problem := problem_with(codec.parse(codec.encode(values)), root):
         names = ", ".join(properties) or "none"
         raise typer.BadParameter(f"{problem}. The arguments of {tool.name} are: {names}.")
     return values
@@ -106,16 +107,16 @@ def _whole(word: str) -> types.JSONObject:
         data = text or (sys.stdin.buffer.read() if word == "-" else Path(word[1:]).read_bytes())
     except OSError as error:
         raise typer.BadParameter(f"cannot read {word[1:]}: {error.strerror}.") from None
-    if not isinstance(values := _json(data, "the arguments"), dict):
+    if not isinstance(values := _json(data, "the arguments", exact=True), dict):
         raise typer.BadParameter("the arguments must be a JSON object.")
     return values
 
 
-def _json(data: str | bytes, what: str) -> Any:
-    def finite(text: str) -> float:
+def _json(data: str | bytes, what: str, exact: bool = False) -> Any:
+    def finite(text: str) -> float | Raw:
         if not math.isfinite(number := float(text)):
             raise ValueError(f"{text} is not a finite number")
-        return number
+        return Raw(text) if exact else number
 
     try:
         return json.loads(data, parse_constant=finite, parse_float=finite)

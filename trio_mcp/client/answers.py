@@ -11,6 +11,7 @@ from .. import codec, types
 from .._concurrency import call_back
 from .._protocol import capabilities, revisions
 from .._protocol.failures import parse_params
+from .._protocol.finite import encode_finite
 from .._protocol.revisions import TASKS, Revision
 from .._version import __version__
 from ..errors import METHOD_NOT_FOUND, CapabilityError
@@ -137,6 +138,7 @@ def _elicit_result(answer: ElicitAnswer, params: types.ElicitRequestParams) -> t
     if answer.action != "accept" or params.requested_schema is None:
         return replace(answer, content=None)
     given = {name: value for name, value in (answer.content or {}).items() if value is not None}
+    encode_finite(given, "answer")  # for its error
     return replace(answer, content=defaults | given)
 
 
@@ -153,7 +155,12 @@ def _form_values(
         return answer
     kinds = [field.get("type") if isinstance(field, dict) else None for field in fields.values()]
     if answer is True:
-        return dict.fromkeys(fields, True) if kinds == ["boolean"] and not defaults else {}
+        if kinds == ["boolean"] and False in defaults.values():
+            raise TypeError(
+                f"`on_elicit` returned True, which could mean to tick {[*fields]!r:.200} or to "
+                "leave its default. Return a dict"
+            )
+        return dict.fromkeys(fields, True) if kinds == ["boolean"] else {}
     if isinstance(answer, str | int | float) and len(fields) == 1:
         return dict.fromkeys(fields, answer)
     raise TypeError(f"`on_elicit` returns a dict, a bool, None or an ElicitResult, not {answer!r}")

@@ -10,6 +10,7 @@ import trio
 from .. import codec, types
 from .._protocol import capabilities
 from .._protocol.changes import Change
+from .._protocol.finite import encode_finite
 from ..tools.context import Context, OnProgress
 from . import listing, rounds
 from .events import Event, Reader, Statistics
@@ -138,10 +139,12 @@ class Client(trio.abc.AsyncResource):
         *,
         on_progress: OnProgress | None = None,
     ) -> types.GetPromptResult:
-        """The wire takes only strings, so other arguments are sent as their JSON."""
+        """The wire takes only strings, so other values go as their JSON. `None` is left out."""
+        values = codec.parse(encode_finite(dict(arguments or {}), "arguments"))
         texts = {
             key: value if isinstance(value, str) else codec.encode(value).decode()
-            for key, value in (arguments or {}).items()
+            for key, value in values.items()
+            if value is not None
         }
         params = {"name": name, "arguments": texts}
         return await self.request(

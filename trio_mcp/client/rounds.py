@@ -1,14 +1,15 @@
 """Seeing a request through: input rounds and tasks, until its result is complete."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import trio
-from msgspec import Raw
+from msgspec import Raw, ValidationError, convert
 
 from .. import codec, types
 from .._concurrency import call_back
-from .._protocol.revisions import ASKING
+from .._protocol.revisions import ASKING, TASK_PROGRESS
 from ..errors import ProtocolError, RPCError, ToolError
 from ..tools.context import OnProgress
 from .exchange import PLAIN, Caller, parse_result
@@ -16,6 +17,7 @@ from .link import Link
 
 T = TypeVar("T")
 Parse = Callable[[Raw], T]
+_Progress = tuple[int | float, int | float | None, str | None]
 MAX_ROUNDS = 10_000
 _MAX_EMPTY_ROUNDS = 100
 _DEFAULT_POLL_MS = 1000
@@ -153,7 +155,7 @@ async def _get_task(link: Link, id: str, caller: Caller) -> types.Task:
 async def _follow(link: Link, id: str, caller: Caller, task: types.Task | None) -> types.Task:
     """Poll a task, and answer its questions, until it has ended. `task` is its last known state."""
     answered: set[str] = set()
-    message, updates = None, 0
+    last: _Progress = 0, None, None
     while True:
         if task is not None and task.status in ("working", "input_required"):
             interval = _DEFAULT_POLL_MS if task.poll_interval_ms is None else task.poll_interval_ms
@@ -161,14 +163,21 @@ async def _follow(link: Link, id: str, caller: Caller, task: types.Task | None) 
         task = await _get_task(link, id, caller)
         if task.status in ("completed", "cancelled", "failed"):
             return task
-        if caller.on_progress and task.status_message not in (None, message):
-            message, updates = task.status_message, updates + 1
-            await call_back(caller.on_progress, updates, None, message)
+        if caller.on_progress and (progress := _progress(task, last)) != last:
+            await call_back(caller.on_progress, *(last := progress))
         if questions := {k: q for k, q in (task.input_requests or {}).items() if k not in answered}:
             answers = await _answers(link, questions, caller)
             await link.request("tasks/update", {"taskId": id, "inputResponses": answers}, caller)
             answered.update(questions)
             task = None
+
+
+def _progress(task: types.Task, last: _Progress) -> _Progress:
+    """As our server reports it. Any other has only a status message, whose changes are counted."""
+    with suppress(ValidationError):
+        return convert((task.meta or {}).get(TASK_PROGRESS), _Progress)  # type: ignore[no-any-return]
+    is_new = task.status_message not in (None, last[2])
+    return (last[0] + 1, None, task.status_message) if is_new else last
 
 
 def _outcome(task: types.Task) -> Raw:

@@ -56,7 +56,8 @@ class Call:
     #: Its key among the runtime's suspended calls, while it is one.
     state: str | None = None
     task: types.Task | None = None
-    status_message: str | None = None
+    #: Of a task: how far it is, of what total, and the message.
+    progress: tuple[float, float | None, str | None] | None = None
     updated = 0.0
 
     def __init__(self, ctx: RequestContext) -> None:

@@ -11,6 +11,7 @@ import msgspec
 import trio
 
 from .. import codec, types
+from .._concurrency import logger as _logger
 from .._protocol import revisions
 from .._protocol.failures import parse_params
 from .._protocol.revisions import Revision
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 SEVERITY = {level: n for n, level in enumerate(get_args(types.LoggingLevel))}
+# Python's level for each of those.
+_LEVELS = (10, 20, 20, 30, 40, 50, 50, 50)
 _field = msgspec.field
 
 
@@ -161,13 +164,13 @@ class RequestContext(Context):
         self, progress: float, total: float | None = None, message: str | None = None
     ) -> None:
         token = self.known_meta.progress_token
+        progress, total = _number(progress), None if total is None else _number(total)
+        total = total if total is None or math.isfinite(total) else None
         if self.call and self.call.task:
-            message = message or f"{progress:g}" + (f" of {total:g}" if total else "")
-            self.call.status_message = message
+            self.call.progress = progress, total, message
             self.call.changed()
         elif token is not None and self._progress < progress < math.inf:
             self._progress = progress
-            total = total if total is None or math.isfinite(total) else None
             params = types.ProgressNotificationParams(token, progress, total, message)
             return await self.notify("notifications/progress", params)
         await trio.lowlevel.checkpoint()
@@ -175,6 +178,8 @@ class RequestContext(Context):
     async def log(self, level: types.LoggingLevel, data: Any, logger: str | None = None) -> None:
         if level not in SEVERITY:
             raise ValueError(f"{level!r} is not a log level: use one of {', '.join(SEVERITY)}")
+        if self.call and self.call.task:  # The extension has no way to carry it.
+            _logger.log(_LEVELS[SEVERITY[level]], "In the task of %r: %r", self.name, data)
         if (wanted := self.log_level) is None or SEVERITY[level] < SEVERITY[wanted]:
             return await trio.lowlevel.checkpoint()
         params = types.LoggingMessageNotificationParams(level, data, logger)
@@ -221,3 +226,8 @@ class RequestContext(Context):
         self._keys = keys = self._keys or Counter()
         keys[key] += 1
         return key if keys[key] == 1 else f"{key}#{keys[key]}"
+
+
+def _number(value: float) -> float:
+    """A `Decimal` would be sent as text, and one of NumPy's not at all."""
+    return value if type(value) is int else float(value)

@@ -95,8 +95,12 @@ def read_resource(ctx: RequestContext) -> Awaitable[Any]:
     if (found := ctx.session.server.resources.find(uri)) is None:
         raise ctx.revision.not_found(uri)
     resource, values = found
-    if not resource.unsafe_paths and any(map(escapes_folder, values.values())):
-        raise ctx.revision.not_found(uri, "Refused a path that climbs out of its folder")
+    if (key := resource.template.stray_key(uri)) is not None:
+        raise InvalidParamsError(f"The query parameter {key!r:.200} is unknown or repeated")
+    for name, value in () if resource.unsafe_paths else values.items():
+        if escapes_folder(value):
+            reason = f"As a path, `{name}` climbs out of its folder (see `unsafe_paths`)"
+            raise ctx.revision.not_found(uri, reason)
     return _run_offer(ctx, resource, msgspec.Raw(codec.encode(values)))
 
 
@@ -112,7 +116,7 @@ def custom(
 
     async def body() -> Any:
         result = await function.call(arguments, ctx)
-        if classes and not isinstance(result, types.Result):
+        if not isinstance(result, types.Result):
             _, result = as_json(result, classes)
         return {} if result is None else result
 

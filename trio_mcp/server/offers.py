@@ -7,7 +7,7 @@ from typing import Any, Literal, TypedDict, Unpack
 import msgspec
 
 from .. import types
-from .._misuse import words
+from .._misuse import expect, words
 from .._protocol.uri_template import TemplateIndex, UriTemplate, fold, folded_spellings
 from ..tools.function import Function, Signature
 from ..tools.output import BLOCKS, as_block, as_json, classes_of
@@ -108,6 +108,8 @@ class Resource(Offer):
         if isinstance(value, types.ReadResourceResult):
             return value
         several = isinstance(value, list) and value and isinstance(value[0], types.ResourceContents)
+        for item in value if several else ():
+            expect("contents", item, types.ResourceContents | str | bytes, "ResourceContents")
         contents = [self._contents(uri, item) for item in (value if several else [value])]
         return types.ReadResourceResult(
             contents, ttl_ms=self._ttl_ms, cache_scope=self._cache_scope

@@ -47,7 +47,7 @@ class Runtime:
     def publish(self, change: Change, tell_others: bool) -> None:
         """Safe to call from any thread."""
         if trio.lowlevel.in_trio_run() and trio.lowlevel.current_trio_token() is self.token:
-            self.listeners.publish(change)
+            self.listeners.publish_in_any_spelling(change)
             if tell_others:
                 self.worker.announce(change)
         else:

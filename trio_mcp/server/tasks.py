@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from .. import codec, types
 from .._protocol import capabilities
 from .._protocol.failures import public_error
+from .._protocol.revisions import TASK_PROGRESS
 from ..errors import (
     INTERNAL_ERROR,
     OVERLOADED,
@@ -98,7 +99,10 @@ def _describe(call: Call) -> types.Task:
     if call.finished:
         call.task = _ending(call, task)
         return call.task
-    task.status_message = call.status_message
+    if call.progress:
+        done, total, message = call.progress
+        task.status_message = message or f"{done:g}" + (f" of {total:g}" if total else "")
+        task.meta = {TASK_PROGRESS: call.progress}
     if call.questions:
         task.status, task.input_requests = "input_required", dict(call.questions)
     return task

@@ -203,7 +203,9 @@ class Worker:
             if frame.kind == "change":
                 origin, change = _decode_change(frame.data)
                 # The server has told each of its own runtimes already.
-                return None if origin == self._origin else self._listeners.publish(change)
+                if origin != self._origin:
+                    self._listeners.publish_in_any_spelling(change)
+                return
         except msgspec.DecodeError:
             return
         if frame.kind == "beat":

@@ -12,7 +12,7 @@ from .. import types
 from .._concurrency import call_back
 from .._protocol import capabilities
 from .questions import Elicit, ElicitURL, Question, Roots, Sample
-from .threads import Threads
+from .threads import shared_threads
 
 if TYPE_CHECKING:
     from ..auth.user import User
@@ -67,7 +67,7 @@ class Context:
     client_info: types.Implementation | None = None
     client_capabilities = types.ClientCapabilities()
     #: Where `def` functions run. A server has its own, so that it can wait for them.
-    threads = Threads()
+    threads = property(lambda self: shared_threads())
 
     def __init__(self, on_progress: OnProgress | None = None) -> None:
         self._on_progress = on_progress

@@ -3,18 +3,20 @@
 import inspect
 from collections.abc import Awaitable, Callable
 from copy import deepcopy
+from decimal import Decimal
 from functools import partial
 from typing import Any, get_args, get_origin, get_type_hints
 
 import msgspec
 
-from .. import codec
 from .._protocol.failures import parse_params
+from .._protocol.finite import find_non_finite_decimal
 from ..errors import InvalidParamsError
 from ..types import JSONObject
 from .context import Context
-from .hints import decoder_for, refuse_hidden_fields, refuse_pydantic, schema_for
-from .repair import repair
+from .hints import decoder_for, holds, refuse_hidden_fields, refuse_pydantic, schema_for
+from .repair import repair_json
+from .threads import Threads
 from .undeclared import find_undeclared, has_classes
 
 _Parameter = inspect.Parameter
@@ -66,7 +68,8 @@ class Function:
             return self._function(**{**arguments, self._context_name: ctx})  # type: ignore[no-any-return]
         if self._is_async:
             return self._function(**arguments)  # type: ignore[no-any-return]
-        return ctx.threads.run(partial(self._function, **arguments), self.name)
+        threads: Threads = ctx.threads
+        return threads.run(partial(self._function, **arguments), self.name)
 
 
 class Signature:
@@ -91,6 +94,7 @@ class Signature:
         self._is_nested = not ignore_unknown and has_classes(
             list(self.schema["properties"].values())
         )
+        self._has_decimals = holds(struct, Decimal)
         del self.schema["title"]
         if not self.schema.get("required"):
             self.schema.pop("required", None)
@@ -103,8 +107,7 @@ class Signature:
         try:
             bound = self._decode(arguments)
         except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
-            values = parse_params(arguments, JSONObject, "arguments")
-            arguments = codec.encode(repair(values, self.schema))
+            arguments = repair_json(arguments, self.schema)
             try:
                 bound = self._decode(arguments)
             except (msgspec.DecodeError, RecursionError) as error:
@@ -112,7 +115,14 @@ class Signature:
                 raise InvalidParamsError(f"Invalid arguments: {error!s:.500}") from None
         if self._is_nested:
             self._refuse_undeclared(arguments)
+        if self._has_decimals and (path := self._non_finite(bound, arguments)):
+            raise InvalidParamsError(f"Invalid arguments: `${path}` is not a finite number")
         return _asdict(bound)
+
+    def _non_finite(self, bound: msgspec.Struct, arguments: msgspec.Raw | bytes) -> str | None:
+        # A default may well be infinite.
+        sent = parse_params(arguments, dict[str, msgspec.Raw], "arguments")
+        return find_non_finite_decimal({name: getattr(bound, name, None) for name in sent})
 
     def _refuse_undeclared(self, arguments: msgspec.Raw | bytes) -> None:
         values = parse_params(arguments, JSONObject, "arguments")

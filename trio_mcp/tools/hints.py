@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import fields, is_dataclass
 from pathlib import PurePath
-from typing import Any, get_args, get_type_hints, is_typeddict
+from typing import Any, get_args, get_origin, get_type_hints, is_typeddict
 
 import msgspec
 
@@ -62,16 +62,30 @@ def refuse_hidden_fields(hint: Any) -> None:
             raise TypeError(f"a caller could set `{hidden[0]}`, although it has `init=False`")
 
 
+def holds(hint: Any, *kinds: type) -> bool:
+    """Whether a value of `hint` can have one of `kinds` in it."""
+    return any(isinstance(part, type) and issubclass(part, kinds) for part in _parts(hint))
+
+
+def holds_fields(hint: Any) -> bool:
+    return any(map(_has_fields, _parts(hint)))
+
+
+def _has_fields(part: Any) -> bool:
+    return isinstance(part, type) and (
+        issubclass(part, msgspec.Struct) or is_dataclass(part) or is_typeddict(part)
+    )
+
+
 def _parts(hint: Any) -> Iterator[Any]:
     """The hint, the hints and annotations inside it, and those of its classes' fields."""
     parts, seen = [hint], set()
     while parts:
-        yield (part := parts.pop())
-        parts += get_args(part)
-        if isinstance(part, type) and part not in seen:
+        parts += get_args(part := parts.pop())
+        yield (part := get_origin(part) or part)
+        if _has_fields(part) and part not in seen:
             seen.add(part)
-            if issubclass(part, msgspec.Struct) or is_dataclass(part) or is_typeddict(part):
-                parts += get_type_hints(part, include_extras=True).values()
+            parts += get_type_hints(part, include_extras=True).values()
 
 
 def _schema_of_other(kind: type) -> JSONObject:

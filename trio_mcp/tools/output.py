@@ -1,8 +1,10 @@
 """What a function returned, as the result of a tool."""
 
-from contextlib import suppress
+from collections.abc import Sequence
+from decimal import Decimal
+from enum import Flag
 from types import UnionType
-from typing import Any, Union, get_args, get_origin
+from typing import Annotated, Any, Union, get_args, get_origin
 
 import msgspec
 from msgspec.structs import replace
@@ -13,7 +15,7 @@ from .._protocol.failures import deliberate
 from .._protocol.finite import find_non_finite
 from .._protocol.schema import Schema
 from ..errors import RPCError, ToolError
-from .hints import decoder_for, schema_for
+from .hints import decoder_for, holds, holds_fields, schema_for
 from .undeclared import drop_undeclared, has_classes
 
 BLOCKS = (*get_args(types.ContentBlock), types.UnknownContent)
@@ -45,6 +47,8 @@ class Output:
                 wrapper = msgspec.defstruct("Result", [("result", hint)])
                 self.schema = schema_for(wrapper)
                 del self.schema["title"]
+            if holds(hint, Decimal, Flag):  # Their decoder takes more than their schema does.
+                self._given = Schema(self.schema)
 
     def result(self, value: Any) -> types.CallToolResult:
         if type(value) is self._scalar:
@@ -54,15 +58,31 @@ class Output:
             return types.CallToolResult([types.TextContent(value)])
         if self._is_text and not isinstance(value, (*_BLOCK_OR_TEXT, types.CallToolResult)):
             raise ToolError(f"The tool's result is {type(value).__name__}, and its hint says str")
-        if self.schema is None and (content := _as_content(value, self._lists_blocks)) is not None:
+        if self.schema is None and (content := self._as_content(value)) is not None:
             return types.CallToolResult(content)
-        result = value if isinstance(value, types.CallToolResult) else self._structured(value)
-        expect("content", result.content, list | tuple, "a list of blocks")
+        if isinstance(result := value, types.CallToolResult):
+            expect("content", result.content, list | tuple, "a list of blocks")
+            as_json(result.structured_content, None)  # which refuses a NaN
+        else:
+            result = self._structured(value)
         if self._given and not result.is_error:
             structured = codec.parse(codec.encode(result.structured_content))
             if problem := self._given.problem(structured):
                 raise ToolError(f"The result does not match the output schema: {problem}")
         return result
+
+    def _as_content(self, value: Any) -> list[Any] | None:
+        if isinstance(value, _BLOCK_OR_TEXT):
+            return [as_block(value)]
+        if not isinstance(value, list | tuple):
+            return [] if value is None else None
+        if not (self._lists_blocks or any(isinstance(item, _CONTENT) for item in value)):
+            return None
+        others = [None if isinstance(item, _BLOCK_OR_TEXT) else item for item in value]
+        return [
+            as_block(item if isinstance(item, _BLOCK_OR_TEXT) else codec.encode(plain).decode())
+            for item, plain in zip(value, as_json(others, self._classes)[1], strict=True)
+        ]
 
     def _structured(self, value: Any) -> types.CallToolResult:
         data, structured = as_json(value, self._classes)
@@ -79,12 +99,26 @@ class Output:
 
 def classes_of(hint: Any) -> types.JSONObject | None:
     """The schema that says which fields of a returned value may be sent, if the hint has one."""
-    options = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
-    plain = [option for option in options if not _mentions(option, (*_CONTENT, types.Result))]
-    with suppress(TypeError):  # Not every function has to return JSON.
-        if has_classes(schema := schema_for(Union[tuple(plain)])):  # noqa: UP007
-            return schema
-    return None
+    try:
+        schema = schema_for(plain := _without_content(hint))
+    except TypeError:
+        if holds_fields(plain):
+            raise
+        return None  # Not every function has to return JSON.
+    return schema if has_classes(schema) else None
+
+
+def _without_content(hint: Any, is_item: bool = False) -> Any:
+    """The hint with `None` for what is sent as it is: alone, or as an item of a list."""
+    origin, parts = get_origin(hint), get_args(hint)
+    if origin is Annotated:
+        return _without_content(parts[0], is_item)
+    if origin in (Union, UnionType):
+        return Union[tuple(_without_content(part, is_item) for part in parts)]  # noqa: UP007
+    if origin in (list, tuple, Sequence) and parts and not is_item:
+        return origin[tuple(_without_content(part, True) for part in parts)]
+    is_own = isinstance(hint, type) and issubclass(hint, (*_BLOCK_OR_TEXT, bytes, types.Result))
+    return None if is_own else hint
 
 
 def as_json(value: Any, classes: types.JSONObject | None) -> tuple[bytes, Any]:
@@ -114,19 +148,6 @@ def as_block(value: Any) -> Any:
     if isinstance(value, types.ResourceContents):
         return types.EmbeddedResource(value)
     return types.TextContent(value) if isinstance(value, str) else value
-
-
-def _as_content(value: Any, lists_blocks: bool) -> list[Any] | None:
-    if isinstance(value, _BLOCK_OR_TEXT):
-        return [as_block(value)]
-    if isinstance(value, list | tuple) and (
-        lists_blocks or any(isinstance(item, _CONTENT) for item in value)
-    ):
-        return [
-            as_block(item if isinstance(item, _BLOCK_OR_TEXT) else codec.encode(item).decode())
-            for item in value
-        ]
-    return [] if value is None else None
 
 
 def _is_content(hint: Any) -> bool:

@@ -1,8 +1,14 @@
 """Mending the slips that models make in arguments, once validation has refused them as sent."""
 
+from collections.abc import Callable
 from typing import Any
 
+import msgspec
+from msgspec import Raw
+
 from .. import codec
+from .._lenient import mended
+from .._protocol.failures import parse_params
 from .._protocol.schema_walk import resolve
 from ..errors import DecodeError
 from ..types import JSONObject
@@ -12,6 +18,7 @@ _KINDS = {
     bool: "boolean",
     int: "integer",
     float: "number",
+    Raw: "number",
     str: "string",
     list: "array",
     dict: "object",
@@ -20,23 +27,41 @@ _MAX_DEPTH = 32
 _MAX_OPTIONS = 256
 
 
-def repair(arguments: JSONObject, schema: JSONObject) -> JSONObject:
+_Decode = Callable[[bytes], Any]
+_decode_digits = msgspec.json.Decoder(float_hook=Raw).decode
+
+
+def repair(arguments: JSONObject, schema: JSONObject, decode: _Decode = codec.parse) -> JSONObject:
     """Read JSON that came as text, `2.0` as `2`, and `null` for an optional value as absent."""
-    return dict(_repair(arguments, _options([schema], schema), schema, _MAX_DEPTH))
+    return dict(_repair(arguments, _options([schema], schema), schema, _MAX_DEPTH, decode))
 
 
-def _repair(value: Any, options: list[JSONObject], root: JSONObject, depth: int) -> Any:
+def repair_json(arguments: Raw | bytes, schema: JSONObject) -> bytes:
+    """The same for JSON. A number keeps its digits, which a `Decimal` would miss."""
+    parse_params(arguments, JSONObject, "arguments")  # for its errors
+    return codec.encode(repair(_exactly(bytes(arguments)), schema, _exactly))
+
+
+def _exactly(data: bytes) -> Any:
+    codec.parse(data)  # for its errors
+    return _decode_digits(mended(data))
+
+
+def _repair(
+    value: Any, options: list[JSONObject], root: JSONObject, depth: int, decode: _Decode
+) -> Any:
     kinds = _kinds(options)
     if isinstance(value, str) and kinds and "string" not in kinds:
-        value = _parsed(value, kinds)
-    if isinstance(value, float) and value.is_integer() and "integer" in kinds:
+        value = _parsed(value, kinds, decode)
+    if isinstance(value, float | Raw) and "integer" in kinds:
+        number = value if isinstance(value, float) else float(bytes(value))
         # A larger one may have been rounded when it was read, and be another number than was sent.
-        return int(value) if abs(value) < 2**53 else value
+        return int(number) if number.is_integer() and abs(number) < 2**53 else value
     if not depth or not options:
         return value
     if isinstance(value, list):
         items = _options([s for o in options for s in (o.get("items"), o.get("prefixItems"))], root)
-        return [_repair(item, items, root, depth - 1) for item in value]
+        return [_repair(item, items, root, depth - 1, decode) for item in value]
     if not isinstance(value, dict):
         return value
     repaired = {}
@@ -46,13 +71,13 @@ def _repair(value: Any, options: list[JSONObject], root: JSONObject, depth: int)
         refuses_null = (allowed := _kinds(member)) and "null" not in allowed
         is_optional = not any(key in option.get("required", ()) for option in options)
         if not (item is None and refuses_null and is_optional):
-            repaired[key] = _repair(item, member, root, depth - 1)
+            repaired[key] = _repair(item, member, root, depth - 1, decode)
     return repaired
 
 
-def _parsed(text: str, kinds: set[str]) -> Any:
+def _parsed(text: str, kinds: set[str], decode: _Decode) -> Any:
     try:
-        value = codec.parse(text.encode())
+        value = decode(text.encode())
     except DecodeError:
         return text
     kind = _KINDS[type(value)]

@@ -1,41 +1,61 @@
 """The threads that plain `def` functions run in."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any
 
 import trio
 
+from ..errors import OVERLOADED, RPCError
+
 MAX_THREADS = 64
-# Apart from Trio's default limiter, so that stuck tools cannot starve DNS look-ups or file I/O.
-_limiter = trio.lowlevel.RunVar[trio.CapacityLimiter | None]("trio_mcp threads", None)
+MAX_LEFT_BEHIND = 256
 
 
 class Threads:
-    """A thread outlives a cancelled call. This counts them, so that their owner can wait."""
+    """A thread outlives a cancelled call. It then gives up its turn, since it may never end.
+
+    This counts them all, so that they stay bounded and their owner can wait.
+    """
 
     def __init__(self) -> None:
-        self._running: dict[Any, trio.CapacityLimiter] = {}
+        # Apart from Trio's default limiter, so that tools cannot starve DNS look-ups or file I/O.
+        self._turns = trio.Semaphore(MAX_THREADS)
+        self._running: set[object] = set()
         self._ended = trio.lowlevel.ParkingLot()
 
-    def run(self, function: Callable[[], Any], name: str) -> Awaitable[Any]:
-        limiter: Any = self  # Trio takes any object with the two methods below.
-        return trio.to_thread.run_sync(
-            function, limiter=limiter, abandon_on_cancel=True, thread_name=name
-        )
+    async def run(self, function: Callable[[], Any], name: str) -> Any:
+        try:
+            self._turns.acquire_nowait()  # which spares a scheduler pass
+        except trio.WouldBlock:
+            await self._turns.acquire()
+        try:
+            limiter: Any = self  # Trio takes any object with the two methods below.
+            return await trio.to_thread.run_sync(
+                function, limiter=limiter, abandon_on_cancel=True, thread_name=name
+            )
+        finally:
+            self._turns.release()
 
     async def wait_for_all(self) -> None:
         while self._running:
             await self._ended.park()
 
-    async def acquire_on_behalf_of(self, thread: Any) -> None:
-        if (limiter := _limiter.get()) is None:
-            _limiter.set(limiter := trio.CapacityLimiter(MAX_THREADS))
-        try:
-            limiter.acquire_on_behalf_of_nowait(thread)  # which spares a scheduler pass
-        except trio.WouldBlock:
-            await limiter.acquire_on_behalf_of(thread)
-        self._running[thread] = limiter
+    async def acquire_on_behalf_of(self, thread: object) -> None:
+        if len(self._running) >= MAX_THREADS + MAX_LEFT_BEHIND:
+            message = f"Too many threads of cancelled calls still run (limit {MAX_LEFT_BEHIND})"
+            raise RPCError(OVERLOADED, message)
+        self._running.add(thread)
 
-    def release_on_behalf_of(self, thread: Any) -> None:
-        self._running.pop(thread).release_on_behalf_of(thread)
+    def release_on_behalf_of(self, thread: object) -> None:
+        self._running.remove(thread)
         self._ended.unpark_all()
+
+
+_shared = trio.lowlevel.RunVar[Threads | None]("trio_mcp threads", None)
+
+
+def shared_threads() -> Threads:
+    """For calls that no server makes."""
+    if (threads := _shared.get()) is None:
+        _shared.set(threads := Threads())
+    return threads

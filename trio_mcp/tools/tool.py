@@ -8,11 +8,12 @@ from typing import Any, TypedDict, Unpack
 
 import msgspec
 
-from .. import codec, types
+from .. import types
 from .._concurrency import logger
 from .._misuse import expect, words
 from .._protocol import capabilities, headers
 from .._protocol.failures import parse_params
+from .._protocol.finite import encode_finite
 from .._protocol.schema import Schema
 from ..errors import InvalidParamsError, ProtocolError
 from .context import Context
@@ -185,4 +186,6 @@ class LocalTool(Tool):
 
 
 def _as_json(arguments: Arguments) -> msgspec.Raw | bytes:
-    return arguments if isinstance(arguments, msgspec.Raw) else codec.encode(dict(arguments))
+    if isinstance(arguments, msgspec.Raw):
+        return arguments
+    return encode_finite(dict(arguments), "arguments")

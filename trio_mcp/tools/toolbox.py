@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import trio
+from msgspec import Raw
 
 from .. import codec, errors, types
 from .._backoff import LONGEST_DELAY, delay_after
@@ -63,8 +64,7 @@ class Toolbox(Registry):
             await trio.lowlevel.checkpoint()
         try:
             tool = tool or await self._find(name)
-            if isinstance(arguments, str):
-                arguments = _read_arguments(arguments)
+            given = _read_arguments(arguments) if isinstance(arguments, str) else arguments or {}
             ctx = forward_to or (UNWATCHED if on_progress is None else Context(on_progress))
             if (forward_to or tool.scopes) and not ctx.may_use(tool):
                 if forward_to is None:
@@ -72,7 +72,7 @@ class Toolbox(Registry):
                 raise _unknown(name)
             if forward_to:
                 capabilities.require(ctx.client_capabilities, tool.requires)
-            result = await self.run(tool, tool.prepare(arguments or {}), ctx, is_served=False)
+            result = await self.run(tool, tool.prepare(given), ctx, is_served=False)
         except (ToolError, InvalidParamsError) as error:
             if check:
                 raise
@@ -148,8 +148,10 @@ def _unknown(name: str) -> InvalidParamsError:
     return InvalidParamsError(f"Unknown tool: {name!r:.200}")
 
 
-def _read_arguments(text: str) -> types.JSONObject:
+def _read_arguments(text: str) -> Raw:
+    """They stay JSON, so that a number keeps its digits."""
     try:
-        return codec.parse(text.strip().encode(errors="replace") or None, types.JSONObject)
+        codec.parse(data := text.strip().encode(errors="replace") or b"{}", dict[str, Raw])
+        return Raw(data)
     except errors.DecodeError as error:
         raise InvalidParamsError(f"The arguments are not a JSON object: {error}") from None
