@@ -93,7 +93,7 @@ class Internet(trio.abc.HostnameResolver):
         return f"{query['redirect_uri']}?{urlencode({'code': 'the-code', 'state': query['state']})}"
 
     def oauth(self, open_url=None, url=SERVER, **options):
-        options.setdefault("redirect_uri", "https://app.example/back")
+        options = {"redirect_uri": "https://app.example/back", "store": auth.FileStore(), **options}
         return auth.OAuth(url, open_url or self.approve, http=self.http, **options)
 
     async def call(self, flow, url=SERVER):

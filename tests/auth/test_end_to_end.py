@@ -176,7 +176,7 @@ async def test_a_slow_person_is_not_taken_for_a_silent_server(url, mock_clock):
 
 
 async def test_two_processes_spend_a_refresh_token_once(url, issuer, nursery):
-    await auth.OAuth(url, allow).sign_in()
+    await auth.OAuth(url, allow, store=auth.FileStore()).sign_in()
     callers = [await start(nursery, sys.executable, "-c", CALLER, url) for _ in range(2)]
     assert [await read_line(caller) for caller in callers] == ["alice read"] * 2
     for rounds in (1, 2, 3):
@@ -185,6 +185,15 @@ async def test_two_processes_spend_a_refresh_token_once(url, issuer, nursery):
             await caller.stdin.send_all(b"\n")
         assert [await read_line(caller) for caller in callers] == ["alice read"] * 2
         assert issuer.grants.count("refresh_token") == rounds
+
+
+async def test_nobody_gets_the_stored_credential_by_accident(url, issuer):
+    await auth.OAuth(url, allow, store=auth.FileStore()).sign_in()
+    assert await auth.OAuth(url, auth.open_browser).credential()
+    assert await auth.OAuth(url, allow).credential() is None
+    with pytest.raises(trio_mcp.AuthError):
+        async with trio_mcp.connect(trio_mcp.HTTP(url, token=None)):
+            pass
 
 
 async def test_a_machine_signs_in_with_its_secret(url, issuer):

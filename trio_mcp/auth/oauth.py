@@ -8,10 +8,10 @@ from authlib.oauth2.rfc7636 import create_s256_code_challenge
 
 from .._protocol.hosts import is_loopback
 from ..errors import AuthError
-from .browser import OpenURL, open_callback
+from .browser import OpenURL, open_browser, open_callback
 from .discovery import Guess, IssuerMetadata
 from .grants import Grant, GrantOptions
-from .store import Credential, OAuthClient
+from .store import Credential, MemoryStore, OAuthClient
 from .tokens import SECRET_BASIC, SECRET_POST, refusal, request_token
 from .web import JSON, is_confidential, parse_url
 
@@ -44,6 +44,9 @@ class OAuth(Grant):
         redirect_uri: str = "http://127.0.0.1:0/callback",
         **options: Unpack[GrantOptions],
     ) -> None:
+        # The file is this machine's user's. Who is shown a page in another way may be anybody.
+        if options.get("store") is None and open_url is not open_browser:
+            options["store"] = MemoryStore()
         super().__init__(url, client, **options)
         if not is_confidential(parse_url(redirect_uri, ValueError)):
             raise ValueError("redirect_uri must use HTTPS or be on loopback.")

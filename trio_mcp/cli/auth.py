@@ -61,6 +61,7 @@ def login(
             client_metadata_url=client_metadata_url,
             redirect_uri=redirect_uri,
             scopes=" ".join(scope or ()),
+            store=auth.FileStore(),
             trusted_hosts=trust or (),
         )
         if token:

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager
 
 import httpx
+from msgspec import UNSET, UnsetType
 
 from ..._concurrency import open_nursery
 from ..._misuse import expect
@@ -32,7 +33,7 @@ class HTTP:
         self,
         url: str,
         *,
-        token: str | None = None,
+        token: str | UnsetType | None = UNSET,
         headers: Mapping[str, str] | None = None,
         auth: httpx.Auth | None = None,
         verify: bool | str | os.PathLike[str] | ssl.SSLContext = True,
@@ -45,6 +46,9 @@ class HTTP:
             raise ValueError("`url` must be an HTTP or HTTPS URL with a host") from None
         self._url = parsed.copy_with(userinfo=b"", fragment=None)
         self._headers = checked_headers(headers or {})
+        # `None` is often a user's token that was not found, and must not become the stored one.
+        self._may_use_stored = token is UNSET
+        token = None if token is UNSET else token
         expect("auth", auth, httpx.Auth | None, "an httpx.Auth (for a bearer token, pass `token=`)")
         if token is not None and (auth is not None or "authorization" in self._headers):
             raise ValueError("Pass only one of `token`, `auth` and an Authorization header")
@@ -92,5 +96,7 @@ class HTTP:
             return None
         if client is not None and (client.auth or "authorization" in client.headers):
             return client.auth
+        if not self._may_use_stored:
+            return None
         is_stock = client is None and self._verify is True and self._proxy is None
         return StoredAuth(self.url, http=None if is_stock else network.client())
