@@ -67,6 +67,24 @@ async def test_a_crash_is_confirmed_saved_and_replayed(tmp_path):
     assert request["params"]["arguments"].keys() == {"order", "code"}  # The rest was shrunk away.
     assert (await replay(finding.file)).title == finding.title
     assert await replay(finding.file, planted()) is None
+    with pytest.raises(CannotRun, match="no longer has the tool"):
+        await replay(finding.file, [sys.executable, "-c", DOOR])
+
+
+async def test_a_server_that_holds_the_port_is_not_tested_in_place_of_ours():
+    with peers.serving(OURS) as (url, _), pytest.raises(CannotRun, match="listens at"):
+        await fuzz(Target(OURS, url))
+
+
+async def test_no_invariant_passes_unheard():
+    async def unawaited(call):
+        raise AssertionError
+
+    with pytest.raises(TypeError, match="plain function"):
+        await fuzz(OURS, invariants=[unawaited])
+    door = [sys.executable, "-c", DOOR]
+    report = await fuzz(door, **UNTIL_FOUND, tools="knock", invariants=[lambda call: False])
+    assert report.failures[0].check == "invariant"
 
 
 async def test_an_invariant_sees_calls_and_its_failure_is_shrunk():

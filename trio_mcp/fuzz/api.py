@@ -1,5 +1,6 @@
 """The two entry points."""
 
+import inspect
 import secrets
 import shlex
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
@@ -9,7 +10,7 @@ from typing import Literal
 from urllib.parse import urlsplit
 
 from .._concurrency import open_nursery
-from .case import MODERN, Case
+from .case import MODERN, Case, dig, loose
 from .catalog import Catalog
 from .checks import CHECKS, Violation
 from .launcher import Launcher
@@ -28,6 +29,8 @@ _REPLAY_TRIES = 5
 async def _launch(
     target: Target | str | Sequence[str], allow_remote: bool, invariants: Sequence[Invariant]
 ) -> AsyncIterator[Launcher]:
+    if any(map(inspect.iscoroutinefunction, invariants)):
+        raise TypeError("An invariant must be a plain function, not `async def`.")
     if isinstance(target, str):
         is_url = target.startswith(("http://", "https://"))
         target = Target(url=target) if is_url else Target(shlex.split(target))
@@ -65,7 +68,8 @@ async def fuzz(
 
     `target` is a URL, a command line, its words, or a `Target`. Only tools that are marked
     read-only or named in `tools` are called. Each invariant is given every finished `Call`, and
-    fails by raising `AssertionError`. `timeout` is the silence, in seconds, that counts as a hang.
+    fails by raising `AssertionError` or returning `False`. `timeout` is the silence, in seconds,
+    that counts as a hang.
     Raises `CannotRun` if the server cannot be tested at all.
     """
     if not (max_time > 0 and timeout > 0) or era not in ("auto", "modern", "legacy"):
@@ -75,9 +79,9 @@ async def fuzz(
         max_time=max_time,
         timeout=timeout,
         era=era,
-        tools=tools,
+        tools=[tools] if isinstance(tools, str) else tools,
         all_tools=all_tools,
-        exclude_tools=exclude_tools,
+        exclude_tools=[exclude_tools] if isinstance(exclude_tools, str) else exclude_tools,
         accepted=load_baseline(baseline) if baseline else (),
         fail_fast=fail_fast,
         save_to=Path(save_to) if save_to else None,
@@ -131,6 +135,10 @@ async def replay(
             catalog = await discover(launcher, saved.revision == MODERN, timeout, observe)
         except CannotRun as error:
             raise CannotRun(safe(str(error), launcher.target)) from None
+        sent = [loose(m.data) for case in saved.cases for step in case.steps for m in step.messages]
+        called = [dig(message, "params", "name") for message in sent]
+        if gone := [name for name in saved.tools if name in called and name not in catalog.tools]:
+            raise CannotRun(f"The server no longer has the tool {printable(gone[0])}.")
         catalog.allow(saved.tools, False, ())
         triage = Triage(launcher, timeout, lambda *_: None)
         for tries in range(1, 1 if seen else _REPLAY_TRIES + 1):

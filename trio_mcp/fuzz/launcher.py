@@ -6,7 +6,7 @@ from one session to the next, until one leaves it broken or `stop` is called.
 
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,7 +21,7 @@ from .http import HTTPWire, connect
 from .judge import Judge
 from .review import Invariant
 from .session import Session
-from .target import Target
+from .target import CannotRun, Target
 from .wire import StdioWire, Wire
 
 _STARTUP_TIMEOUT = 30
@@ -36,6 +36,7 @@ class Launcher:
     # Seconds from launch to the first answer, once that has been seen.
     start_cost: float = 0
     _running: tuple[Child, trio.Event, trio.Event] | None = None
+    _has_started: bool = False
 
     async def stop(self) -> None:
         """End the HTTP server, if it is ours."""
@@ -55,15 +56,23 @@ class Launcher:
 
     async def _http_server(self) -> Child | None:
         if self.target.command and self._running is None:
+            if not self._has_started and await self._is_listening():
+                raise CannotRun(
+                    f"Something listens at {self.target} already, and would be tested in place of "
+                    "the server that --start starts."
+                )
+            self._has_started = True
             self._running = child, _, _ = await self.nursery.start(self._serve)
             with trio.move_on_after(_STARTUP_TIMEOUT):
-                while child.process.poll() is None:
-                    try:
-                        await trio.aclose_forcefully(await connect(self.target.url))
-                        break
-                    except OSError:
-                        await trio.sleep(0.02)
+                while child.process.poll() is None and not await self._is_listening():  # noqa: ASYNC110
+                    await trio.sleep(0.02)
         return self._running[0] if self._running else None
+
+    async def _is_listening(self) -> bool:
+        with suppress(OSError):
+            await trio.aclose_forcefully(await connect(self.target.url))
+            return True
+        return False
 
     def _session(self, wire: Wire) -> Session:
         startup = 3 + 4 * self.start_cost if self.start_cost else _STARTUP_TIMEOUT

@@ -68,7 +68,8 @@ def review(
         is_beside_the_point = call.error is not None and sent.params.keys() - _PLAIN
         for invariant in () if is_beside_the_point else invariants:
             try:
-                invariant(call)
+                if invariant(call) is False:
+                    raise AssertionError
             except AssertionError as error:
                 cause = f"{getattr(invariant, '__name__', 'invariant')} on {sent.subject}"
                 yield Violation("invariant", cause, str(error) or "It does not hold.", sent)
