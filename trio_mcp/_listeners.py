@@ -28,11 +28,10 @@ class Listeners:
         for listener in self.by_change.get(to or change, ()):
             listener.put(change)
 
-    def publish_in_any_spelling(self, change: Change) -> None:
-        """Each listener hears of it in the percent-encoding that it used itself."""
+    def spellings(self, change: Change) -> set[Change]:
+        """The change in each percent-encoding that a listener may have used."""
         plain = _decoded(change)
-        for spelt in {change, plain, *self.encoded.get(change, ()), *self.encoded.get(plain, ())}:
-            self.publish(spelt)
+        return {change, plain, *self.encoded.get(change, ()), *self.encoded.get(plain, ())}
 
     def add(self, change: Change, listener: "Listener") -> None:
         self.by_change.setdefault(change, set()).add(listener)

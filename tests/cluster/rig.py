@@ -1,5 +1,6 @@
 """Redis, two workers and nginx as real processes on loopback."""
 
+import re
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -47,7 +48,7 @@ class Rig:
         self.workers = [Program(port, *command(port, self.redis_url)) for port in ports]
         site = NGINX_SITE.read_text()
         for documented, port in zip((8000, 8001, 8002), (front, *ports), strict=True):
-            site = site.replace(f":{documented};", f":{port};")
+            site = re.sub(rf":{documented}\b", f":{port}", site)
         kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
         paths = "".join(f"{kind}_temp_path {folder}/{kind};" for kind in kinds)
         config = folder / "nginx.conf"

@@ -154,6 +154,29 @@ async def test_a_call_whose_worker_dies_fails_and_never_runs_twice(own_rig, era,
     assert rig.entries() == ["once"]
 
 
+async def test_a_listener_outlasts_a_rolling_restart(own_rig, era):
+    rig = own_rig
+    async with connect(rig.url, era=era) as client, client.listen(uris=["doc://a"]) as changes:
+        for worker in rig.workers:
+            worker.process.terminate()
+            await trio.to_thread.run_sync(worker.process.wait)
+            await trio.to_thread.run_sync(worker.start().wait)
+        assert await anext(changes) == Change("resource", "doc://a")  # for the gap
+
+
+async def test_databases_of_one_redis_keep_their_workers_apart(rig):
+    staging, live = (RedisStore(f"{rig.redis_url}/{number}") for number in (1, 2))
+    async with trio.open_nursery() as nursery:
+        for store, channel in ((staging, "staging"), (live, "live")):
+            await nursery.start(
+                lambda task_status, store=store, channel=channel: store.subscribe(
+                    [channel], print, task_status.started
+                )
+            )
+        assert [await store.publish("live", b"") for store in (staging, live)] == [False, True]
+        nursery.cancel_scope.cancel()
+
+
 async def test_a_frozen_worker_is_taken_for_dead(own_rig):
     first, second = own_rig.workers
     async with connect(f"http://127.0.0.1:{first.port}/mcp") as direct:

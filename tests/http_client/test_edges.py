@@ -25,7 +25,7 @@ async def test_a_modern_server_may_not_send_a_request(modern):
             await client.call_tool("a")
 
 
-async def test_a_notice_ends_a_modern_subscription(modern):
+async def test_a_subscription_that_the_server_ends_is_made_again_but_not_for_ever(modern, clock):
     @modern.on("subscriptions/listen")
     async def _(request):
         granted = {"method": "notifications/subscriptions/acknowledged", "params": request.params}
@@ -34,7 +34,10 @@ async def test_a_notice_ends_a_modern_subscription(modern):
         await request.hang()
 
     async with modern.connect() as client, client.listen(tools=True) as changes:
-        assert [change.kind async for change in changes] == ["tools"]
+        with pytest.raises(TransportError, match="ended the subscription"):
+            async for change in changes:
+                assert change.kind == "tools"
+    assert len(modern.seen("subscriptions/listen")) == 7
 
 
 async def test_the_stream_is_tried_again_and_a_refused_answer_on_it_is_a_warning(legacy, clock):

@@ -1,10 +1,12 @@
 """Two workers in one process, on a store that can be made to fail."""
 
 import pytest
+import trio
 from trio.testing import wait_all_tasks_blocked
 
 from tests.http_server.site import call, text_of
-from trio_mcp import MemoryStore, TransportError
+from trio_mcp import Context, MemoryStore, TransportError, User
+from trio_mcp.auth import StaticTokens
 
 
 class Connection:
@@ -13,10 +15,15 @@ class Connection:
     def __init__(self, store):
         self.put, self.get, self.subscribe = store.put, store.get, store.subscribe
         self._publish, self.is_down = store.publish, False
+        self.unheard = self.largest = 0
 
     async def publish(self, channel, message):
         if self.is_down:
             raise TransportError("The store is away")
+        self.largest = max(self.largest, len(message))
+        if self.unheard:
+            self.unheard -= 1
+            return False
         return await self._publish(channel, message)
 
 
@@ -40,10 +47,32 @@ async def test_answers_streams_and_refusals_pass_between_workers(sessions, tools
     tools.release.set()
     text = "x" * 3 * 2**20
     assert text_of((await relayed.post(*call("echo", text=text))).json()) == text
+    assert relayed.server.store.largest < 2**20
     progress, answer = await (await relayed.stream(*call("wait", text=text, before=1))).rest()
     assert (progress["params"]["progress"], text_of(answer)) == (0, text)
     assert (await relayed.using(accept="application/json").send("GET")).status_code == 406
     assert [(await relayed.send("DELETE")).status_code for _ in range(2)] == [200, 404]
+
+
+async def test_a_worker_that_is_connecting_again_is_not_taken_for_dead(sessions):
+    _, relayed = sessions
+    relayed.server.store.unheard = 2
+    assert (await relayed.post()).status_code == 200
+
+
+async def test_a_relayed_request_has_the_same_user_and_time_to_finish(start, tools, nursery):
+    store, stop, user = MemoryStore(), trio.Event(), User("ann", claims={"groups": ("a",)})
+    servers = [tools.server(store=store, auth=StaticTokens({"t": user})) for _ in range(2)]
+
+    @servers[0].tool
+    async def last(ctx: Context) -> str:
+        stop.set()
+        await wait_all_tasks_blocked()
+        return repr(ctx.user.claims)
+
+    direct = await (await start(servers[0], stop=stop)).using(authorization="Bearer t").session()
+    relayed = (await start(servers[1])).using(**direct.headers)
+    assert text_of((await relayed.post(*call("last"))).json()) == repr(user.claims)
 
 
 async def test_a_quiet_relayed_stream_lasts(sessions, mock_clock):

@@ -10,6 +10,7 @@ from trio_mcp import (
     InvalidParamsError,
     Limits,
     MemoryStore,
+    RateLimit,
     RemoteError,
     RPCError,
     Server,
@@ -220,3 +221,37 @@ async def test_what_a_task_logs_goes_to_the_servers_own_log(server, caplog):
     async with testing.connect(server) as client:
         await client.call_tool("work")
     assert [(r.levelname, "3 rows" in r.message) for r in caplog.records] == [("ERROR", True)]
+
+
+async def test_a_task_is_followed_through_polls_that_fail(autojump_clock):
+    failures = [RPCError(-32603, "The store is away")] * 3
+
+    async def flaky(ctx, call_next):
+        if ctx.method == "tasks/get" and failures:
+            raise failures.pop()
+        return await call_next(ctx)
+
+    server = Server("flaky", middleware=[flaky])
+    server.tool(lambda: "done", name="work", task=True)
+    async with testing.connect(server) as client:
+        assert (await client.call_tool("work")).text == "done"
+    assert not failures
+
+
+async def test_a_running_task_is_polled_and_cancelled_past_the_rate_limit(mock_clock):
+    server, stopped = Server("limited", middleware=[RateLimit(1, burst=2)]), trio.Event()
+
+    @server.tool(task=True)
+    async def work() -> None:
+        try:
+            await trio.sleep_forever()
+        finally:
+            stopped.set()
+
+    async with testing.connect(server) as client:
+        task = await client.start_tool("work")
+        assert [await task.status() for _ in range(5)] == ["working"] * 5
+        with pytest.raises(RPCError, match="Too many requests"):
+            await client.task("unknown").status()
+        await task.cancel()
+        await stopped.wait()

@@ -159,6 +159,8 @@ class Subscription(Listener):
         outgoing = self._link.prepare(method, {"notifications": changes.to_filter(self.wanted)})
         outgoing.on_message = receive
         await connection.send(outgoing)
+        if connection.transport.outlives_server:  # It ends them all in a rolling restart.
+            raise TransportError("The server ended the subscription")
 
     async def _in_session(self, connection: Connection) -> None:
         async with open_nursery() as nursery:

@@ -8,10 +8,12 @@ import trio
 from msgspec import Raw, ValidationError, convert
 
 from .. import codec, types
+from .._backoff import Backoff
 from .._concurrency import call_back
 from .._protocol.revisions import ASKING, TASK_PROGRESS
-from ..errors import ProtocolError, RPCError, ToolError
+from ..errors import MCPError, ProtocolError, RPCError, ToolError
 from ..tools.context import OnProgress
+from .connection import Silence
 from .exchange import PLAIN, Caller, parse_result
 from .link import Link
 
@@ -88,7 +90,8 @@ class Task:
         await trio.lowlevel.checkpoint()
         if self.id is None:
             return "completed"
-        return (await _get_task(self._link, self.id, PLAIN)).status
+        result = await self._link.request("tasks/get", {"taskId": self.id})
+        return parse_result(result, types.Task, "tasks/get").status
 
     async def result(
         self, *, on_progress: OnProgress | None = None, check: bool = True
@@ -147,9 +150,17 @@ async def _answers(link: Link, questions: types.InputRequests, caller: Caller) -
     return await link.answers.to(questions, link.greeting.revision, caller.forward_to)
 
 
-async def _get_task(link: Link, id: str, caller: Caller) -> types.Task:
-    result = await link.request("tasks/get", {"taskId": id}, caller)
-    return parse_result(result, types.Task, "tasks/get")
+async def _persist(link: Link, method: str, params: types.JSONObject, caller: Caller) -> Raw:
+    """A task runs on through a passing failure, and to give up would cancel it."""
+    backoff = Backoff()
+    while True:
+        try:
+            return await link.request(method, params, caller)
+        except MCPError as error:
+            is_passing = error.retryable and link.is_ready and not isinstance(error, Silence)
+            if not (is_passing and (delay := backoff.next_delay())):
+                raise
+        await trio.sleep(delay)
 
 
 async def _follow(link: Link, id: str, caller: Caller, task: types.Task | None) -> types.Task:
@@ -160,14 +171,15 @@ async def _follow(link: Link, id: str, caller: Caller, task: types.Task | None) 
         if task is not None and task.status in ("working", "input_required"):
             interval = _DEFAULT_POLL_MS if task.poll_interval_ms is None else task.poll_interval_ms
             await trio.sleep(min(max(interval, 1), 3_600_000) / 1000)
-        task = await _get_task(link, id, caller)
+        polled = await _persist(link, "tasks/get", {"taskId": id}, caller)
+        task = parse_result(polled, types.Task, "tasks/get")
         if task.status in ("completed", "cancelled", "failed"):
             return task
         if caller.on_progress and (progress := _progress(task, last)) != last:
             await call_back(caller.on_progress, *(last := progress))
         if questions := {k: q for k, q in (task.input_requests or {}).items() if k not in answered}:
             answers = await _answers(link, questions, caller)
-            await link.request("tasks/update", {"taskId": id, "inputResponses": answers}, caller)
+            await _persist(link, "tasks/update", {"taskId": id, "inputResponses": answers}, caller)
             answered.update(questions)
             task = None
 

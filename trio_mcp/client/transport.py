@@ -29,6 +29,8 @@ class SessionLost(TransportError):
 class Transport(Protocol):
     #: The default of that option: how long a silence must be to hint at a legacy server.
     probe_timeout: float
+    #: Another server may take the place of one that stops, unnoticed.
+    outlives_server: bool
 
     @property
     def session_id(self) -> str | None: ...

@@ -28,6 +28,7 @@ _FEW_CALLS = 100
 class WireTransport:
     session_id = None
     probe_timeout = 2.0
+    outlives_server = False
 
     def __init__(self, wire: Wire, connection: Connection) -> None:
         self._connection = connection

@@ -8,7 +8,9 @@ import trio
 
 from ..errors import OVERLOADED, RPCError
 from ..tools.context import Context
+from .context import RequestContext
 from .middleware import CallNext
+from .tasks import own_task
 
 _MAX_USERS = 100_000
 
@@ -28,6 +30,9 @@ class RateLimit:
         self._allowances: OrderedDict[str | None, tuple[float, float]] = OrderedDict()
 
     async def __call__(self, ctx: Context, call_next: CallNext) -> Any:
+        # Its start was paid for, and the server itself says how often to poll.
+        if isinstance(ctx, RequestContext) and ctx.method.startswith("tasks/") and own_task(ctx):
+            return await call_next(ctx)
         key, now = ctx.user.key if ctx.user else None, trio.current_time()
         left, then = self._allowances.pop(key, (self._burst, now))
         # Each `trio.run` has a clock of its own, so in a later one the time may be earlier.

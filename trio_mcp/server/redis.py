@@ -43,7 +43,7 @@ class RedisStore:
         return await self._command(lambda redis: redis.get(key))
 
     async def publish(self, channel: str, message: bytes) -> bool:
-        return await self._command(lambda redis: redis.publish(channel, message)) > 0
+        return await self._command(lambda redis: redis.publish(_own(redis, channel), message)) > 0
 
     async def subscribe(
         self, channels: Sequence[str], receive: Callable[[bytes], None], ready: Callable[[], None]
@@ -55,14 +55,13 @@ class RedisStore:
         once = NoRetryPolicy()
         try:
             with trio.fail_after(_TIMEOUT) as scope:
-                async with (
-                    Redis.from_url(self._url, retry_policy=once, **self._options) as redis,
-                    redis.pubsub(channels=channels, retry_policy=once) as messages,
-                ):
+                redis = Redis.from_url(self._url, retry_policy=once, **self._options)
+                names = [_own(redis, channel) for channel in channels]
+                async with redis, redis.pubsub(channels=names, retry_policy=once) as messages:
                     self._clients.append(redis)
                     try:
                         ready()
-                        await _pump(redis, messages, channels[-1], receive, scope)
+                        await _pump(redis, messages, names[-1], receive, scope)
                     finally:
                         self._clients.remove(redis)
         except BaseException as error:
@@ -82,6 +81,11 @@ class RedisStore:
                 return await command(self._clients[0])
         except (RedisError, OSError, RuntimeError, trio.TooSlowError, ExceptionGroup) as error:
             raise _down(error) from None
+
+
+def _own(redis: "Redis[bytes]", channel: str) -> str:
+    """Unlike keys, channels are common to all the databases of a Redis server."""
+    return f"{channel}:{redis.connection_pool.connection_kwargs.get('db') or 0}"
 
 
 async def _pump(

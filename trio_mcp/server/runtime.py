@@ -37,7 +37,8 @@ class Runtime:
         self.listeners = Listeners()
         self.threads = Threads()
         origin = f"{server.runtimes.id}.{os.getpid()}"
-        self.worker = Worker(server.store, f"trio-mcp:{server.info.name}", origin, self.listeners)
+        namespace = f"trio-mcp:{server.info.name}"
+        self.worker = Worker(server.store, namespace, origin, self.listeners, self._tell)
         self.requests = self.in_flight = 0
         self.guests: WeakSet[trio.CancelScope] = WeakSet()
         self.home = home
@@ -47,11 +48,18 @@ class Runtime:
     def publish(self, change: Change, tell_others: bool) -> None:
         """Safe to call from any thread."""
         if trio.lowlevel.in_trio_run() and trio.lowlevel.current_trio_token() is self.token:
-            self.listeners.publish_in_any_spelling(change)
+            self._tell(change)
             if tell_others:
                 self.worker.announce(change)
         else:
             self.token.run_sync_soon(self.publish, change, tell_others, idempotent=True)
+
+    def _tell(self, change: Change) -> None:
+        """A listener's scopes were checked for its own spelling, which must need no fewer."""
+        scopes_for = self.server.resources.scopes_for
+        for spelt in self.listeners.spellings(change):
+            if spelt == change or scopes_for(change.uri or "") <= scopes_for(spelt.uri or ""):
+                self.listeners.publish(spelt)
 
     async def _run(self, task_status: trio.TaskStatus[None]) -> None:
         # In a task of its own, so that the lifespan never sees the exceptions of a user's block.

@@ -73,13 +73,18 @@ async def keep(call: Call) -> None:
     del call.runtime.tasks[task.task_id]
 
 
+def own_task(ctx: RequestContext) -> Call | None:
+    """The task that a request names, if it runs here and is its user's."""
+    call = ctx.session.runtime.tasks.get(str(ctx.known_params.task_id))
+    return call if call and call.ctx.owner == ctx.owner else None
+
+
 async def serve(ctx: RequestContext) -> types.Result:
     """Answer `tasks/get`, `tasks/update` or `tasks/cancel`."""
     capabilities.require(ctx.client_capabilities, ["tasks"])
     runtime, is_update = ctx.session.runtime, ctx.method == "tasks/update"
     params = ctx.read(types.UpdateTaskRequestParams if is_update else types.TaskRequestParams)
-    call = runtime.tasks.get(params.task_id)
-    if call is None or call.ctx.owner != ctx.owner:
+    if (call := own_task(ctx)) is None:
         task = await _load(runtime, params.task_id, ctx.owner)
     else:
         if isinstance(params, types.UpdateTaskRequestParams):

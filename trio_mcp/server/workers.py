@@ -28,6 +28,8 @@ _ID = re.compile(r"([0-9a-f]{16})\.")
 _RETRY_DELAY = 0.5
 # After an outage, the others get this long to come back before their absence counts as death.
 _SETTLING_TIME = 3.0
+# So long may one worker be away to connect again, and so many absences are remembered.
+_ABSENCE, _MAX_ABSENT = 4 * _RETRY_DELAY, 1000
 _BEAT, _SILENCE = 1.0, 5.0
 # Bytes that a tunnel may have on their way. Redis drops a subscriber that falls far behind.
 _WINDOW = 2 * 2**20
@@ -82,6 +84,7 @@ class Tunnel:
     def fail(self, reason: str) -> None:
         self._failure = self._failure or reason
         self._worker.tunnels.pop(self.id, None)
+        self._worker.tunnel_ended.unpark_all()
         self._changed.unpark_all()
 
     def take(self, frame: _Frame) -> None:
@@ -100,16 +103,27 @@ class Worker:
 
     _nursery: trio.Nursery
 
-    def __init__(self, store: Store, namespace: str, origin: str, listeners: Listeners) -> None:
+    def __init__(
+        self,
+        store: Store,
+        namespace: str,
+        origin: str,
+        listeners: Listeners,
+        tell: Callable[[Change], None],
+    ) -> None:
         self.id = os.urandom(8).hex()
         self.tunnels: dict[bytes, Tunnel] = {}
+        self.tunnel_ended = trio.lowlevel.ParkingLot()
         #: Serves a tunnel that another worker opened, given its first message, and closes it.
         self.on_tunnel: Callable[[Tunnel, bytes], Awaitable[None]] | None = None
         self.is_connected = False
         self.namespace = namespace
-        self._store, self._origin, self._listeners = store, origin, listeners
+        self._store, self._origin, self._listeners, self._tell = store, origin, listeners, tell
         self._changes = Listener()
         self._settled_at = 0.0
+        self._absent_since: dict[str, float] = {}
+        #: Each request that is sent in pieces fills a window of its own.
+        self.uploads = trio.Semaphore(2)
         self._is_beating = False
 
     def new_id(self) -> str:
@@ -131,13 +145,17 @@ class Worker:
         tunnel = self._add(Tunnel(self, other, os.urandom(12).hex().encode()))
         try:
             while not await self.send(other, "open", tunnel.id, first):
-                if trio.current_time() >= self._settled_at:
+                if len(self._absent_since) >= _MAX_ABSENT:
+                    self._absent_since.clear()
+                since = self._absent_since.setdefault(other, now := trio.current_time())
+                if now >= max(self._settled_at, since + _ABSENCE):
                     tunnel.fail("Nobody is there")
                     return None
                 await trio.sleep(0.1)
         except BaseException:
             tunnel.close()
             raise
+        self._absent_since.pop(other, None)
         return tunnel
 
     async def send(self, other: str, kind: str, tunnel: bytes = b"", data: bytes = b"") -> bool:
@@ -203,9 +221,7 @@ class Worker:
             if frame.kind == "change":
                 origin, change = _decode_change(frame.data)
                 # The server has told each of its own runtimes already.
-                if origin != self._origin:
-                    self._listeners.publish_in_any_spelling(change)
-                return
+                return None if origin == self._origin else self._tell(change)
         except msgspec.DecodeError:
             return
         if frame.kind == "beat":

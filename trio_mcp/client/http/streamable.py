@@ -22,6 +22,7 @@ from .post import OldTransport, Post
 class Streamable:
     # A legacy server refuses the probe with a status, so silence mostly means a slow one.
     probe_timeout = 30.0
+    outlives_server = True
 
     def __init__(self, origin: Origin) -> None:
         self._origin, self._connection = origin, origin.connection

@@ -126,7 +126,7 @@ class HTTPApp:
             raise Refusal(405, "This MCP endpoint takes POST, GET and DELETE.", None, ALLOW)
         endpoint = self._running()
         if self._guard is not None:
-            request.user = await self._guard.authenticate(fields.get("authorization"), request.urls)
+            await endpoint.authenticate(request)
         if method == "POST":
             request.body = await self._read_body(request)
         id = relay.state_id(request)

@@ -35,12 +35,21 @@ class Endpoint:
         self._sessions = Sessions(runtime, settings, self._watcher)
         self._modern = SharedSession(runtime)
 
+    async def authenticate(self, request: HTTPRequest) -> None:
+        if self._guard is not None:
+            header = request.headers.get("authorization")
+            request.user = await self._guard.authenticate(header, request.urls)
+
     async def drain_on(self, stop: trio.Event) -> None:
         """Once `stop` is set, end the streams that would never end by themselves. Calls go on."""
         await stop.wait()
         self._modern.close()
         for session in self._sessions.open.values():
             session.standalone.finish()
+        # The runner waits for its own connections, and knows nothing of relayed requests.
+        with trio.move_on_after(self._sessions.settings.shutdown_timeout):
+            while self.runtime.worker.tunnels:
+                await self.runtime.worker.tunnel_ended.park()
 
     def handle(self, request: HTTPRequest) -> Awaitable[None]:
         """Answer a POST, GET or DELETE, or raise `Refusal` or `AuthError` before writing."""

@@ -1,6 +1,6 @@
 """Passing a request to the worker that holds its session, suspended call or task."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import msgspec
@@ -11,20 +11,20 @@ from ..._concurrency import open_nursery
 from ..._httpd.asgi import Headers
 from ..._protocol import headers
 from ..._protocol.revisions import CANCEL_SUSPENDED
-from ...auth.user import User
 from ...errors import INTERNAL_ERROR, AuthError, DecodeError, RPCError, TransportError
 from ..workers import Tunnel, logger
 from .endpoint import Endpoint
 from .web import Fields, HTTPRequest, Refusal, read_accept
 
-_PIECE = 2**19
+_PIECE, _FIRST_PIECE = 2**19, 2**16
 
 
 class _Opening(msgspec.Struct, array_like=True):
     method: str
     headers: dict[str, str]
+    #: The start of the body, and its whole size. The rest follows in the tunnel.
     body: bytes
-    user: User | None
+    size: int
     urls: tuple[str, str | None]
 
 
@@ -57,9 +57,10 @@ def state_id(request: HTTPRequest) -> object:
 
 async def forward(endpoint: Endpoint, holder: str, request: HTTPRequest) -> None:
     """Have another worker answer a request."""
-    opening = _Opening(request.method, request.headers, request.body, request.user, request.urls)
+    body, size, worker = request.body, len(request.body), endpoint.runtime.worker
+    opening = _Opening(request.method, request.headers, body[:_FIRST_PIECE], size, request.urls)
     try:
-        tunnel = await endpoint.runtime.worker.open_tunnel(holder, msgspec.msgpack.encode(opening))
+        tunnel = await worker.open_tunnel(holder, msgspec.msgpack.encode(opening))
     except TransportError as error:
         message = f"The request belongs to another worker, which cannot be reached. {error}"
         raise Refusal(503, RPCError(INTERNAL_ERROR, message)) from None
@@ -69,6 +70,9 @@ async def forward(endpoint: Endpoint, holder: str, request: HTTPRequest) -> None
     try:
         async with open_nursery() as nursery:
             nursery.start_soon(_cancel_on_disconnect, request, nursery.cancel_scope)
+            async with worker.uploads if size > _FIRST_PIECE else nullcontext():
+                for start in range(_FIRST_PIECE, size, _PIECE):
+                    await tunnel.send(body[start : start + _PIECE])
             await _copy(tunnel, request)
             nursery.cancel_scope.cancel()
     except TransportError as error:
@@ -101,12 +105,18 @@ async def _cancel_on_disconnect(request: HTTPRequest, scope: trio.CancelScope) -
 async def serve_tunnel(endpoint: Endpoint, tunnel: Tunnel, first: bytes) -> None:
     """Answer a request that another worker forwards."""
     try:
-        request = _RelayedRequest(tunnel, msgspec.msgpack.decode(first, type=_Opening))
+        opening = msgspec.msgpack.decode(first, type=_Opening)
+        body = bytearray(opening.body)
+        while len(body) < opening.size:
+            body += await tunnel.receive()
+        request = _RelayedRequest(tunnel, opening, bytes(body))
         try:
+            # Again, since a `User` may hold values that would not survive the way here.
+            await endpoint.authenticate(request)
             await endpoint.handle(request)
         except (Refusal, AuthError) as refusal:
             await request.refuse(refusal)
-    except ConnectionError:
+    except (ConnectionError, TransportError):
         pass  # the client or its worker has gone
     except Exception:
         logger.exception("A request from another worker failed")
@@ -117,8 +127,8 @@ async def serve_tunnel(endpoint: Endpoint, tunnel: Tunnel, first: bytes) -> None
 class _RelayedRequest(HTTPRequest):
     """Has a tunnel in place of an ASGI server."""
 
-    def __init__(self, tunnel: Tunnel, sent: _Opening) -> None:
-        self.method, self.body, self.user, self.urls = sent.method, sent.body, sent.user, sent.urls
+    def __init__(self, tunnel: Tunnel, sent: _Opening, body: bytes) -> None:
+        self.method, self.body, self.urls = sent.method, body, sent.urls
         self.headers, self.accepts = Fields(sent.headers), read_accept(sent.headers.get("accept"))
         self.response_headers = []
         self._tunnel = tunnel

@@ -47,10 +47,11 @@ async def serve_http(
     with sock or listen(server, host, port, allow_anonymous) as listening:
         async with running(server, is_shared=True) as runtime, open_nursery() as nursery:
             endpoint = app.start(runtime, nursery)
-            if stop is not None:
-                nursery.start_soon(endpoint.drain_on, stop)
-            task_status.started(url_of(listening, tls, app.settings.path))
-            await serve(app, listening, settings=app.settings, tls=tls, stop=stop)
+            async with open_nursery() as draining:
+                if stop is not None:
+                    draining.start_soon(endpoint.drain_on, stop)
+                task_status.started(url_of(listening, tls, app.settings.path))
+                await serve(app, listening, settings=app.settings, tls=tls, stop=stop)
             nursery.cancel_scope.cancel()
 
 
