@@ -80,6 +80,17 @@ async def test_a_list_that_comes_late_is_announced(autojump_clock):
         assert [resource.name for resource in await client.list_resources()] == ["quick", "slow"]
 
 
+async def test_a_server_that_hangs_does_not_keep_its_rivals_resource(autojump_clock):
+    async def hang(name: str) -> str:
+        await trio.sleep_forever()
+
+    servers = {"stuck": Server("stuck"), "well": Server("well")}
+    servers["stuck"].resource("file://{name}")(hang)
+    servers["well"].resource("file://{name}", name="file")(lambda name: name)
+    async with connect(Gateway(open_pool(targets=servers))) as client:
+        assert (await client.read_resource("file://a")).text == "a"
+
+
 async def test_a_server_that_dies_comes_back_with_its_subscriptions(tmp_path, era):
     with proxy("stdio", "--config", config_file(tmp_path, a=FIXTURE)) as target:
         async with connect(target, era=era) as client, client.listen(uris=["note://a"]) as changes:

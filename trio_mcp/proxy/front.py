@@ -45,8 +45,9 @@ class Front(Server):
             with ctx.session.holding(to):
                 for uri, members in (await self.owners(ctx, uris)).items():
                     change = Change("resource", uri)
-                    able = [m for m in members if offered(change, m.client.capabilities)]
-                    for member in able or members:
+                    up = [member for member in members if member.state == "connected"]
+                    able = [m for m in up if offered(change, m.client.capabilities)]
+                    for member in able or members[:1]:
                         shares.setdefault(member, set()).add(change)
                 async with open_nursery() as nursery:
                     for member, wanted in shares.items():

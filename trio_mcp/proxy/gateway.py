@@ -13,7 +13,13 @@ from .. import types
 from .._concurrency import logger, open_nursery
 from .._version import __version__
 from ..client.listing import LISTINGS
-from ..errors import CapabilityError, InvalidParamsError, MCPError
+from ..errors import (
+    INVALID_PARAMS,
+    RESOURCE_NOT_FOUND,
+    CapabilityError,
+    InvalidParamsError,
+    MCPError,
+)
 from ..pool.member import Member
 from ..pool.pool import Pool
 from ..server import calls
@@ -21,9 +27,9 @@ from ..server.context import RequestContext
 from ..server.server import Server
 from .front import Front, passed_on
 
-# Seconds for which one slow server may hold up a list that is gathered from all.
-_LISTING_TIME = 5.0
-# It then goes on in the background, for this long in all.
+# Seconds for which one slow server may hold up what is gathered from several.
+_PATIENCE = 5.0
+# It is then asked for its list once more in the background, for this long.
 _LATE_LISTING_TIME = 120.0
 _SERVER = "trio-mcp/server"
 
@@ -37,7 +43,7 @@ class Gateway(Front):
         self._opening = opening
         #: By kind and server, what that server last listed.
         self._listed: dict[str, dict[Member, list[Any]]] = {kind: {} for kind in LISTINGS}
-        self._listing: dict[tuple[str, Member], trio.Event] = {}
+        self._late: set[tuple[str, str]] = set()
         #: By server, the URIs that it lists, and how those and its templates begin.
         self._uris: dict[Member, set[str]] = {}
         self._starts: dict[Member, set[str]] = {}
@@ -77,27 +83,38 @@ class Gateway(Front):
 
     async def _gather(self, kind: str) -> None:
         """Ask each server. One that is slow or fails is left with what it listed before."""
-        for name, member in self._pool._members.items():
-            if member.state == "connected" and (kind, member) not in self._listing:
-                self._listing[kind, member] = trio.Event()
-                self._nursery.start_soon(self._ask, kind, name, member, trio.current_time())
-        with trio.move_on_after(_LISTING_TIME):
-            for done in [done for key, done in self._listing.items() if key[0] == kind]:
-                await done.wait()
 
-    async def _ask(self, kind: str, name: str, member: Member, began: float) -> None:
-        before = self._listed[kind].get(member)
+        async def ask(name: str) -> None:
+            with trio.move_on_after(_PATIENCE) as scope:
+                await self._ask(kind, name)
+            if scope.cancelled_caught and (kind, name) not in self._late:
+                self._late.add((kind, name))
+                self._nursery.start_soon(ask_again, name)
+
+        async def ask_again(name: str) -> None:
+            with trio.move_on_after(_LATE_LISTING_TIME):
+                if await self._ask(kind, name, is_late=True):
+                    self.list_changed("prompts" if kind == "prompts" else "resources")
+            self._late.remove((kind, name))
+
+        async with open_nursery() as nursery:
+            for name, member in self._pool._members.items():
+                if member.state == "connected":
+                    nursery.start_soon(ask, name)
+
+    async def _ask(self, kind: str, name: str, is_late: bool = False) -> bool:
+        """Say whether the server's list has changed."""
+        member, listed = self._pool._members[name], self._listed[kind]
+        before = listed.get(member)
         try:
-            with suppress(CapabilityError), trio.fail_after(_LATE_LISTING_TIME):
-                self._listed[kind][member] = await getattr(member.client, f"list_{kind}")()
-                self._index(member)
-        except (MCPError, trio.TooSlowError) as error:
-            logger.warning("Server %r did not list its %s: %r", name, kind, error)
-        finally:
-            self._listing.pop((kind, member)).set()
-        is_late = trio.current_time() >= began + _LISTING_TIME
-        if is_late and self._listed[kind].get(member) != before:
-            self.list_changed("prompts" if kind == "prompts" else "resources")
+            with suppress(CapabilityError):
+                entries = await getattr(member.client, f"list_{kind}")()
+                if not is_late or listed.get(member) is before:  # Else a newer answer has come.
+                    listed[member] = entries
+                    self._index(member)
+        except MCPError as error:
+            logger.warning("Server %r did not list its %s: %r", name, kind, str(error))
+        return listed.get(member) != before
 
     def _index(self, member: Member) -> None:
         uris = self._uris[member] = {r.uri for r in self._listed["resources"].get(member, ())}
@@ -163,20 +180,33 @@ class Gateway(Front):
         self, ctx: RequestContext, params: types.JSONObject, members: list[Member]
     ) -> types.JSONObject:
         """Nothing says which server is meant, so each that has the URI gives its contents."""
-        contents, failures = [], []
-        for name, member in self._pool._members.items():
-            if member in members:
-                try:
-                    result = await (await member.ready()).request(
-                        ctx.method, params, types.ReadResourceResult, forward_to=ctx
-                    )
-                except MCPError as error:
-                    failures.append(error)
-                    continue
-                for item in result.contents:
-                    contents.append(replace(item, meta={**(item.meta or {}), _SERVER: name}))
-        if len(failures) == len(members):
-            raise failures[0]
+        names = [name for name, member in self._pool._members.items() if member in members]
+        found: dict[str, list[types.ResourceContents]] = {}
+        failures: dict[str, MCPError] = {}
+
+        async def read(name: str) -> None:
+            try:
+                client = await self._pool._members[name].ready()
+                kind = types.ReadResourceResult
+                result = await client.request(ctx.method, params, kind, forward_to=ctx)
+            except MCPError as error:
+                failures[name] = error
+                if getattr(error, "code", None) not in (RESOURCE_NOT_FOUND, INVALID_PARAMS):
+                    logger.warning("Server %r did not read a resource: %r", name, str(error))
+            else:
+                found[name] = result.contents
+                nursery.cancel_scope.relative_deadline = _PATIENCE
+
+        async with open_nursery() as nursery:
+            for name in names:
+                nursery.start_soon(read, name)
+        if not found:
+            raise failures[names[0]]
+        contents = [
+            replace(item, meta={**(item.meta or {}), _SERVER: name})
+            for name in names
+            for item in found.get(name, ())
+        ]
         return {"contents": contents}
 
     async def _prompt(self, name: str) -> tuple[Member, str]:
