@@ -240,8 +240,10 @@ async def test_one_users_cookie_does_not_go_with_anothers_call(modern, by_flow):
         for user in ("ann", "bob", "ann"):
             is_own = by_flow or user == "ann"
             await client.call_tool("a", headers=None if is_own else {"Authorization": "Bearer bob"})
+        user = "cy"
+        await client.call_tool("a", headers={"Cookie": "own=1"})
     cookies = [request.headers.get("cookie") for request in modern.seen("tools/call")]
-    assert cookies == [None, None, "user=ann"]
+    assert cookies == [None, None, "user=ann", "own=1"]
 
 
 async def test_another_users_call_does_not_cost_a_legacy_client_its_session(nursery):

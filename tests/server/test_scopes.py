@@ -188,6 +188,30 @@ async def test_an_open_template_does_not_reach_a_hidden_file_by_another_path(ser
         assert (await client.read_resource(f"file://{path}")).text == "open"
 
 
+async def test_lookalike_templates_keep_their_own_scopes(server):
+    server.resource("fs://{+p}/", name="folder")(lambda p: "open")
+    server.resource("fs://{+p}", name="file", scopes="pay")(lambda p: "secret")
+    server.resource("db://{+p}", name="any")(lambda p: "open")
+    server.resource("db://Team/{p}", name="upper")(lambda p: "open")
+    server.resource("db://team/{p}", name="lower", scopes="pay")(lambda p: "secret")
+    async with testing.connect(server, user=READER) as client:
+        for uri in ("fs://docs/", "db://Team/a", "db://a" + "\u0301\u0316" * 200_000):
+            assert (await client.read_resource(uri)).text == "open"
+        with pytest.raises(MCPError, match="not found"):
+            await client.read_resource("db://%74eam/a")
+
+
+async def test_a_hidden_resources_updates_reach_no_other_spelling(server, connect):
+    server.resource("hr://salary/{name}", name="hr", scopes="pay")(lambda name: "secret")
+    async with (
+        connect(server, user=READER) as client,
+        client.listen(uris=["hr://%73alary/ann", "hr://last"]) as changes,
+    ):
+        server.resource_updated("hr://salary/ann")
+        server.resource_updated("hr://last")
+        assert (await anext(changes)).uri == "hr://last"
+
+
 async def test_a_broad_template_with_scopes_leaves_a_narrow_one_open(server):
     server.resource("doc://{+path}", name="all", scopes="pay")(lambda path: "secret")
     server.resource("doc://public/{name}", name="public")(lambda name: name)

@@ -2,6 +2,7 @@
 
 import enum
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
@@ -37,6 +38,8 @@ class Order:
         (tuple[User, types.ImageContent], (Row(1), IMAGE)),
         (tuple[str, User, Order, types.ImageContent], ("a", Row(1), Order(2), IMAGE)),
         (list[User | types.ImageContent], [IMAGE, Row(1)]),
+        (list[User] | list[types.ImageContent], [Row(1)]),
+        (Iterable[User | types.ContentBlock], [Row(1), IMAGE]),
         (Annotated[list[User | types.ContentBlock] | None, "rows"], [Row(1)]),
     ],
 )
@@ -51,7 +54,9 @@ async def test_a_class_beside_a_block_sends_only_its_declared_fields(server, hin
     assert (IMAGE in result.content) == (IMAGE in value)
 
 
-@pytest.mark.parametrize("hint", [dict[str, User | types.ImageContent], User | Order | bytes])
+@pytest.mark.parametrize(
+    "hint", [dict[str, User | types.ImageContent], User | Order | bytes, User | dict[str, int]]
+)
 def test_a_hint_that_cannot_say_which_fields_to_send_is_refused(server, hint):
     def show() -> hint: ...
 
@@ -81,11 +86,15 @@ async def test_a_decimal_keeps_its_digits(server, arguments):
 
 @pytest.mark.parametrize("text", ["NaN", "sNaN", "-Infinity"])
 async def test_a_decimal_argument_is_finite_though_its_default_need_not_be(server, text):
-    @server.tool
-    async def pay(prices: list[Decimal], most: Decimal = Decimal("Infinity")) -> str:
-        return str(most)
+    @dataclass
+    class Range:
+        most: Decimal = Decimal("Infinity")
 
-    assert (await server.tools.call("pay", {"prices": ["1"]})).text == "Infinity"
+    @server.tool
+    async def pay(prices: list[Decimal], within: Range | None = None, km: float = math.inf) -> str:
+        return str(within.most)
+
+    assert (await server.tools.call("pay", {"prices": ["1"], "within": {}})).text == "Infinity"
     with pytest.raises(MCPError, match=r"\$.prices\[1\]` is not a finite"):
         await server.tools.call("pay", {"prices": ["1", text]})
 

@@ -261,6 +261,36 @@ async def test_alternatives_at_the_root_are_flattened_for_export_and_still_check
         await toolbox.call("t", {"a": "1", "b": "2"})
 
 
+async def test_an_export_keeps_each_alternative_of_a_shared_field():
+    cat, dog = ({"properties": {"kind": {"const": kind}}} for kind in ("cat", "dog"))
+    schema = {"type": "object", "oneOf": [cat, {"$ref": "#/$defs/dog"}], "$defs": {"dog": dog}}
+    await (toolbox := Toolbox()).add_from(Flaky(schema=schema))
+    properties = toolbox.for_anthropic()[0]["input_schema"]["properties"]
+    assert properties == {"kind": {"anyOf": [{"const": "cat"}, {"const": "dog"}]}}
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "problem"),
+    [
+        ({"type": "string", "format": "uri"}, "https://a.invalid/Z\xfcrich", None),
+        ({"type": "string", "pattern": r"^\w+$"}, "Jos\xe9", None),
+        ({"type": "string", "pattern": r"^\w+$"}, "a b", "does not match"),
+        ({"type": "object", "additionalProperties": {"type": "string"}}, {"B": None}, "null"),
+        ({"type": "integer"}, "9007199254740993.0", "integer"),
+        ({"anyOf": [{"type": "object", "required": ["zip"]}, {"type": "null"}]}, {}, "zip"),
+    ],
+)
+async def test_a_remote_schema_is_read_as_its_server_would(field, value, problem):
+    draft = "http://json-schema.org/draft-07/schema#"
+    schema = {"$schema": draft, "type": "object", "properties": {"a": field}}
+    [tool] = await Toolbox().add_from(Flaky(schema=schema))
+    if problem is None:
+        assert tool.prepare({"a": value}) == {"a": value}
+    else:
+        with pytest.raises(InvalidParamsError, match=problem):
+            tool.prepare({"a": value})
+
+
 @pytest.mark.parametrize("publish_gated", [False, True])
 async def test_a_gateway_withholds_what_needs_approval(publish_gated):
     toolbox = Toolbox()

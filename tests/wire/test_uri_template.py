@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 import trio_mcp
 from trio_mcp import testing
-from trio_mcp._protocol.uri_template import TemplateIndex, UriTemplate, escapes_folder
+from trio_mcp._protocol.paths import escapes_folder
+from trio_mcp._protocol.uri_template import TemplateIndex, UriTemplate
 
 TEMPLATES = ["{a}", "x{a}x", "{a}/{b}", "{a}x{b}.{c}", "{+a}/{b}", "{a}.{+b}x/{c}", "{+a}x{b}x{c}"]
 

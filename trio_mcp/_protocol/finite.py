@@ -40,9 +40,18 @@ def find_non_finite(value: Any, encoded: bytes, decoded: Any = None) -> str | No
     return (path := _find_non_finite(plain)) and brief(path)
 
 
-def find_non_finite_decimal(value: Any) -> str | None:
-    """These travel as text, so JSON does not keep them out."""
-    return (path := _find_non_finite(_plain(value, Raw, Decimal))) and brief(path)
+def find_non_finite_decimal(value: Any, sent: Any) -> str | None:
+    """These travel as text, so JSON does not keep them out. `value` was decoded from `sent`."""
+    path = _find_non_finite(_without_defaults(_plain(value, Raw, Decimal), sent))
+    return path and brief(path)
+
+
+def _without_defaults(value: Any, sent: Any) -> Any:
+    if isinstance(value, dict) and isinstance(sent, dict):
+        return {key: _without_defaults(value[key], sent[key]) for key in sent if key in value}
+    if isinstance(value, list | tuple) and isinstance(sent, list):
+        return list(map(_without_defaults, value, sent))
+    return value
 
 
 def _plain(value: Any, *kept: type) -> Any:

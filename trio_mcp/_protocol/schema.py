@@ -1,15 +1,19 @@
 """JSON Schema that a peer may have written: checked offline, and in bounded time."""
 
+import re
 from functools import cached_property
 from typing import Any
 
-from ..errors import brief
+from .. import codec
+from ..errors import EncodeError, brief
 from ..types import JSONObject
 from .schema_cost import Cost
 from .schema_walk import REFERENCES, rewrite
 
 _MAX_BACKTRACKING = 20_000
 _PATTERN_MEMORY = 100 * 2**20
+_ASCII_CLASS = re.compile(r"\\[wdb]", re.IGNORECASE)
+_NULL = {"type": "null"}
 
 
 class Schema:
@@ -53,9 +57,34 @@ class Schema:
             size_limit=_PATTERN_MEMORY // max(self._cost.patterns, 10),
         )
         try:
-            return jsonschema_rs.validator_for(schema, offline=True, pattern_options=options)
+            # Older drafts assert formats by default, more strictly than the servers that use them.
+            return jsonschema_rs.validator_for(
+                schema, offline=True, validate_formats=False, pattern_options=options
+            )
         except (ValueError, jsonschema_rs.ReferencingError) as error:
             raise ValueError(f"The schema cannot be used: {_reason(error)}") from None
+
+
+class PeerSchema(Schema):
+    r"""One that its author enforces. There `\w` may well match "é", as it does in Python."""
+
+    def is_valid(self, value: Any) -> bool:
+        if super().is_valid(value):
+            return True
+        try:
+            return not codec.encode(value).isascii() and self._loose.is_valid(value)
+        except (EncodeError, ValueError):
+            return False
+
+    @cached_property
+    def _loose(self) -> Schema:
+        return Schema(rewrite(self.schema, _without_ascii_pattern))
+
+
+def _without_ascii_pattern(schema: JSONObject) -> JSONObject:
+    if isinstance(pattern := schema.get("pattern"), str) and _ASCII_CLASS.search(pattern):
+        del schema["pattern"]
+    return schema
 
 
 def _reason(error: Exception) -> str:
@@ -73,7 +102,9 @@ def _guarded(schema: JSONObject) -> JSONObject:
     """
     copy, guards = {}, []
     for key, value in schema.items():
-        if key in ("anyOf", "oneOf") and isinstance(value, list):
+        if key == "anyOf" and isinstance(value, list) and len(value) == 2 and _NULL in value:
+            guards.append({"if": _NULL, "else": value[value[0] == _NULL]})  # an optional value
+        elif key in ("anyOf", "oneOf") and isinstance(value, list):
             guards.append({"if": {key: value}, "else": False})
         elif key in REFERENCES and isinstance(value, str):
             guards.append({"if": {key: value}, "else": {key: value}})

@@ -6,21 +6,15 @@ after it from the right, so that nothing is ever tried twice.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from heapq import merge
 from itertools import count
-from posixpath import normpath
 from typing import Generic, TypeVar
-from unicodedata import normalize
 from urllib.parse import unquote
 
 T = TypeVar("T")
 
-# A root, a drive, a NUL, or a parent, after which Windows ignores spaces.
-_ESCAPE = re.compile(r"\A[/\\]|\A[A-Za-z]:|\0|(?:\A|[/\\])\.\. *(?:[/\\]|\Z)")
 _DELIMITER = re.compile(r"[/?#]")
-# Once decoded these are plain text, so each gives way to a twin that means nothing.
-_TWINS = str.maketrans("?#{}", "\uff1f\uff03\uff5b\uff5d")
 
 
 class UriTemplate:
@@ -110,27 +104,13 @@ class TemplateIndex(Generic[T]):
             del self._filed[template.prefix]
 
     def find(self, uri: str) -> tuple[T, dict[str, str]] | None:
+        return next(self.matches(uri), None)
+
+    def matches(self, uri: str) -> Iterator[tuple[T, dict[str, str]]]:
+        """The longest literal start comes first, and then the one that was added first."""
         segments = {None, *uri.split("/"), uri.partition("?")[0].rpartition("/")[2]}
         for length in self._lengths:
             shelf = self._filed.get(uri[:length], {})
             for _, template, value in merge(*map(shelf.__getitem__, segments & shelf.keys())):
                 if (values := template.match(uri)) is not None:
-                    return value, values
-        return None
-
-
-def fold(text: str) -> str:
-    """Text without the differences that decoding, or the file system of macOS, would undo."""
-    return normalize("NFC", unquote(text)).casefold().translate(_TWINS)
-
-
-def folded_spellings(uri: str, prefix: str) -> set[str]:
-    """The URIs that a function could take `uri` for, if what follows `prefix` is a path to it."""
-    rest = fold(uri.removeprefix(prefix).partition("?")[0])
-    paths = {normpath(rest), normpath(rest.replace("\\", "/"))}
-    return {fold(prefix) + text for path in paths for text in (rest, path, f"{path}/")}
-
-
-def escapes_folder(value: str) -> bool:
-    """Whether `value`, joined to a folder, could name something outside it."""
-    return _ESCAPE.search(value) is not None
+                    yield value, values

@@ -13,7 +13,7 @@ import typer
 from msgspec import Raw
 
 from .. import codec, types
-from .._protocol.schema import Schema
+from .._protocol.schema import PeerSchema
 from ..tools.repair import repair
 
 _SAMPLES: list[Any] = ["", 0, [], {}]
@@ -89,7 +89,7 @@ def choose(name: str, known: Collection[str], lead: str) -> None:
 
 def problem_with(values: types.JSONObject, schema: types.JSONObject) -> str | None:
     try:
-        return Schema(schema).problem(values)
+        return PeerSchema(schema).problem(values)
     except ValueError:  # We cannot check by this schema, but the server can.
         return None
 

@@ -52,10 +52,12 @@ def serve(spec: str, args: list[str], redis: str | None = None, **http_options: 
     def run_as_asked(server: Server, **own_options: Any) -> None:
         served.append(server)
         is_open = server.auth is None and not http_options.get("allow_anonymous")
-        if http_options and is_open and not is_main and "auth" in mentions:
+        at_risk = {"tls", "auth"} if is_open else {"tls"}
+        keywords = {node.arg for node in ast.walk(tree) if isinstance(node, ast.keyword)}
+        if http_options and not is_main and (lost := at_risk & (mentions | keywords)):
             fail(
-                f"{file} speaks of `auth`, but its main block is not run here, and the server has "
-                "none. Set it outside that block, or pass --allow-anonymous."
+                f"{file} speaks of `{min(lost)}`, which is not in force, since its main block is "
+                "not run here. Start it with python, or set `auth` outside that block."
             )
         run_server(server, own_options | http_options if http_options else {}, redis)
 
@@ -84,7 +86,7 @@ def _mentions(tree: ast.AST) -> set[str]:
     """The names and packages in a file."""
     found: set[str] = set()
     for node in ast.walk(tree):
-        for field in ("id", "attr", "name", "module", "arg"):
+        for field in ("id", "attr", "name", "module"):
             if isinstance(text := getattr(node, field, None), str):
                 found.add(text.partition(".")[0])
     return found

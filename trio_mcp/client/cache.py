@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 from .. import types
 from .._protocol.changes import Change
 from .._protocol.headers import Bindings
-from .._protocol.schema import Schema
+from .._protocol.schema import PeerSchema, Schema
 from ..errors import ProtocolError
 
 _MAX_SIZE = 64 * 2**20
@@ -55,7 +55,7 @@ class Cache:
         if (tool := self.tools.get(name)) is None or tool.output_schema is None:
             return
         try:
-            tool.checker = tool.checker or Schema(tool.output_schema)
+            tool.checker = tool.checker or PeerSchema(tool.output_schema)
         except ValueError as error:
             message = f"{name!r} ran, but its result cannot be checked. {error}"
             raise ProtocolError(message) from None

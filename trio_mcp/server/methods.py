@@ -8,8 +8,8 @@ import msgspec
 
 from .. import codec, types
 from .._protocol import capabilities, revisions
+from .._protocol.paths import escapes_folder
 from .._protocol.revisions import REVISIONS
-from .._protocol.uri_template import escapes_folder
 from ..errors import METHOD_NOT_FOUND, ApprovalError, InvalidParamsError, RPCError
 from ..tools.function import Function, Signature
 from ..tools.output import as_json, failure, failure_from
@@ -116,8 +116,9 @@ def custom(
 
     async def body() -> Any:
         result = await function.call(arguments, ctx)
-        if not isinstance(result, types.Result):
-            _, result = as_json(result, classes)
+        is_filtered = classes and not isinstance(result, types.Result)
+        _, plain = as_json(result, classes if is_filtered else None)  # which refuses a NaN
+        result = plain if is_filtered else result
         return {} if result is None else result
 
     if ctx.method not in revisions.ASKING:

@@ -8,7 +8,8 @@ import msgspec
 
 from .. import types
 from .._misuse import expect, words
-from .._protocol.uri_template import TemplateIndex, UriTemplate, fold, folded_spellings
+from .._protocol.paths import fold, folded_spellings
+from .._protocol.uri_template import TemplateIndex, UriTemplate
 from ..tools.function import Function, Signature
 from ..tools.output import BLOCKS, as_block, as_json, classes_of
 from .context import RequestContext
@@ -107,7 +108,8 @@ class Resource(Offer):
             raise ctx.revision.not_found(uri)
         if isinstance(value, types.ReadResourceResult):
             return value
-        several = isinstance(value, list) and value and isinstance(value[0], types.ResourceContents)
+        own = (types.ResourceContents, *BLOCKS)
+        several = isinstance(value, list | tuple) and any(isinstance(item, own) for item in value)
         for item in value if several else ():
             expect("contents", item, types.ResourceContents | str | bytes, "ResourceContents")
         contents = [self._contents(uri, item) for item in (value if several else [value])]
@@ -140,6 +142,7 @@ class Resources:
         self.fixed: dict[str, Resource] = {}
         self.templates: dict[str, Resource] = {}
         self._index, self._folded = TemplateIndex[Resource](), TemplateIndex[Resource]()
+        self._guarded = 0
 
     def add(self, uri: str, resource: Resource) -> None:
         if uri in self.fixed or uri in self.templates:
@@ -149,11 +152,13 @@ class Resources:
         if not is_fixed:
             self._index.add(resource.template, resource)
         self._folded.add(resource.folded, resource)
+        self._guarded += bool(resource.scopes)
 
     def remove(self, uri: str) -> None:
         if (resource := self.fixed.pop(uri, None)) is None:
             self._index.remove((resource := self.templates.pop(uri)).template)
         self._folded.remove(resource.folded)
+        self._guarded -= bool(resource.scopes)
 
     def find(self, uri: str) -> tuple[Resource, dict[str, str]] | None:
         if resource := self.fixed.get(uri):
@@ -165,11 +170,16 @@ class Resources:
 
         `file://{+path}` reads the same file for `%73ecret` and `./secret` as for `secret`.
         """
-        if (found := self.find(uri)) is None:
+        if not self._guarded or (found := self.find(uri)) is None:
             return frozenset()
         scopes, template = (resource := found[0]).scopes, resource.template
+        start = len(resource.folded.prefix)
         for spelling in folded_spellings(uri, template.prefix) if template.required else ():
-            other = self._folded.find(spelling)
-            if other and len(other[0].folded.prefix) >= len(resource.folded.prefix):
-                scopes |= other[0].scopes
+            # Among templates that start alike, a closing slash is what tells a folder from a file.
+            toggled = spelling[:-1] if spelling.endswith("/") else f"{spelling}/"
+            for text, shortest in ((spelling, start), (toggled, start + 1)):
+                for other, _ in self._folded.matches(text):
+                    if other is resource or len(other.folded.prefix) < shortest:
+                        break
+                    scopes |= other.scopes
         return scopes

@@ -115,14 +115,11 @@ class Signature:
                 raise InvalidParamsError(f"Invalid arguments: {error!s:.500}") from None
         if self._is_nested:
             self._refuse_undeclared(arguments)
-        if self._has_decimals and (path := self._non_finite(bound, arguments)):
-            raise InvalidParamsError(f"Invalid arguments: `${path}` is not a finite number")
+        if self._has_decimals:
+            sent = parse_params(arguments, JSONObject, "arguments")
+            if path := find_non_finite_decimal({k: getattr(bound, k, None) for k in sent}, sent):
+                raise InvalidParamsError(f"Invalid arguments: `${path}` is not a finite number")
         return _asdict(bound)
-
-    def _non_finite(self, bound: msgspec.Struct, arguments: msgspec.Raw | bytes) -> str | None:
-        # A default may well be infinite.
-        sent = parse_params(arguments, dict[str, msgspec.Raw], "arguments")
-        return find_non_finite_decimal({name: getattr(bound, name, None) for name in sent})
 
     def _refuse_undeclared(self, arguments: msgspec.Raw | bytes) -> None:
         values = parse_params(arguments, JSONObject, "arguments")

@@ -1,6 +1,6 @@
 """What a function returned, as the result of a tool."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Collection, Coroutine, Iterable, Sequence
 from decimal import Decimal
 from enum import Flag
 from types import UnionType
@@ -13,7 +13,7 @@ from .. import codec, types
 from .._misuse import expect
 from .._protocol.failures import deliberate
 from .._protocol.finite import find_non_finite
-from .._protocol.schema import Schema
+from .._protocol.schema import PeerSchema, Schema
 from ..errors import RPCError, ToolError
 from .hints import decoder_for, holds, holds_fields, schema_for
 from .undeclared import drop_undeclared, has_classes
@@ -48,7 +48,7 @@ class Output:
                 self.schema = schema_for(wrapper)
                 del self.schema["title"]
             if holds(hint, Decimal, Flag):  # Their decoder takes more than their schema does.
-                self._given = Schema(self.schema)
+                self._given = PeerSchema(self.schema)  # A hint's pattern is Python's.
 
     def result(self, value: Any) -> types.CallToolResult:
         if type(value) is self._scalar:
@@ -79,9 +79,10 @@ class Output:
         if not (self._lists_blocks or any(isinstance(item, _CONTENT) for item in value)):
             return None
         others = [None if isinstance(item, _BLOCK_OR_TEXT) else item for item in value]
+        texts = codec.parse(as_json(others, self._classes)[0], list[msgspec.Raw])
         return [
-            as_block(item if isinstance(item, _BLOCK_OR_TEXT) else codec.encode(plain).decode())
-            for item, plain in zip(value, as_json(others, self._classes)[1], strict=True)
+            as_block(item if isinstance(item, _BLOCK_OR_TEXT) else bytes(text).decode())
+            for item, text in zip(value, texts, strict=True)
         ]
 
     def _structured(self, value: Any) -> types.CallToolResult:
@@ -111,12 +112,14 @@ def classes_of(hint: Any) -> types.JSONObject | None:
 def _without_content(hint: Any, is_item: bool = False) -> Any:
     """The hint with `None` for what is sent as it is: alone, or as an item of a list."""
     origin, parts = get_origin(hint), get_args(hint)
-    if origin is Annotated:
-        return _without_content(parts[0], is_item)
+    if origin in (Annotated, Awaitable, Coroutine) and parts:
+        return _without_content(parts[-1 if origin is Coroutine else 0], is_item)
     if origin in (Union, UnionType):
         return Union[tuple(_without_content(part, is_item) for part in parts)]  # noqa: UP007
-    if origin in (list, tuple, Sequence) and parts and not is_item:
-        return origin[tuple(_without_content(part, True) for part in parts)]
+    if origin in (list, tuple, Sequence, Collection, Iterable) and parts and not is_item:
+        kind: Any = tuple if origin is tuple else list
+        items = tuple(_without_content(part, True) for part in parts)
+        return None if all(item in (None, type(None), ...) for item in items) else kind[items]
     is_own = isinstance(hint, type) and issubclass(hint, (*_BLOCK_OR_TEXT, bytes, types.Result))
     return None if is_own else hint
 

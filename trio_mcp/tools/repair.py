@@ -25,6 +25,8 @@ _KINDS = {
 }
 _MAX_DEPTH = 32
 _MAX_OPTIONS = 256
+# A larger float may have been rounded when it was read, and be another number than was sent.
+_EXACT = 2**53
 
 
 _Decode = Callable[[bytes], Any]
@@ -55,8 +57,7 @@ def _repair(
         value = _parsed(value, kinds, decode)
     if isinstance(value, float | Raw) and "integer" in kinds:
         number = value if isinstance(value, float) else float(bytes(value))
-        # A larger one may have been rounded when it was read, and be another number than was sent.
-        return int(number) if number.is_integer() and abs(number) < 2**53 else value
+        return int(number) if number.is_integer() and abs(number) < _EXACT else value
     if not depth or not options:
         return value
     if isinstance(value, list):
@@ -69,7 +70,9 @@ def _repair(
         schemas = [o.get("properties", {}).get(key, o.get("additionalProperties")) for o in options]
         member = _options(schemas, root)
         refuses_null = (allowed := _kinds(member)) and "null" not in allowed
-        is_optional = not any(key in option.get("required", ()) for option in options)
+        # An entry of a map is data, and has no default to stand in for it.
+        is_field = any(key in option.get("properties", ()) for option in options)
+        is_optional = is_field and not any(key in o.get("required", ()) for o in options)
         if not (item is None and refuses_null and is_optional):
             repaired[key] = _repair(item, member, root, depth - 1, decode)
     return repaired
@@ -81,6 +84,8 @@ def _parsed(text: str, kinds: set[str], decode: _Decode) -> Any:
     except DecodeError:
         return text
     kind = _KINDS[type(value)]
+    if isinstance(value, float) and "number" not in kinds and abs(value) >= _EXACT:
+        return text
     is_number = kind in ("integer", "number") and kinds & {"integer", "number"}
     return value if kind in kinds or is_number else text
 

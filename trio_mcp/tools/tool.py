@@ -14,7 +14,7 @@ from .._misuse import expect, words
 from .._protocol import capabilities, headers
 from .._protocol.failures import parse_params
 from .._protocol.finite import encode_finite
-from .._protocol.schema import Schema
+from .._protocol.schema import PeerSchema, Schema
 from ..errors import InvalidParamsError, ProtocolError
 from .context import Context
 from .function import Function, Signature
@@ -126,7 +126,7 @@ class Tool:
     @cached_property
     def _schema(self) -> Schema:
         try:
-            return Schema(self.definition.input_schema)
+            return PeerSchema(self.definition.input_schema)
         except ValueError as error:
             raise ProtocolError(f"Cannot check the arguments of {self.name!r}. {error}") from None
 

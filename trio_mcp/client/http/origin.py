@@ -75,7 +75,7 @@ class Origin:
             if auth is None:
                 response = await self._network.send(request, True, is_shared)
             else:
-                response = await self._sign(request, auth, is_shared)
+                response = await self._sign(request, auth, is_shared, "cookie" in merged)
             if response.status not in (301, 302, 307, 308) or b"location" not in response.headers:
                 return response
             try:
@@ -138,19 +138,22 @@ class Origin:
         return bool(signature != self._first_signature)
 
     async def _sign(
-        self, request: httpx.Request, auth: httpx.Auth, is_shared: bool
+        self, request: httpx.Request, auth: httpx.Auth, is_shared: bool, has_own_cookie: bool
     ) -> HTTPResponse:
         """Run an auth flow as httpx does, with our timers stopped while it may be signing in."""
         pause, url = self.connection.timers.paused, request.url
+        is_users = not isinstance(auth, StoredAuth)
+        from_jar = request.headers.get("cookie") if is_users and not has_own_cookie else None
         flow = auth.async_auth_flow(request)
         try:
             with pause() if self.connection.revision is None else _NOT_PAUSED:
                 request = await anext(flow)
             while True:
                 is_ours = request.url is url or self._network.is_ours(request.url)
-                if not isinstance(auth, StoredAuth) and self._is_for_another(request):
-                    request.headers.pop("cookie", None)
+                if is_users and self._is_for_another(request):
                     is_shared = False
+                    if from_jar and request.headers.get("cookie") == from_jar:
+                        del request.headers["cookie"]
                 response = await self._network.send(request, is_ours, is_shared)
                 if request.method == "DELETE":  # Nobody signs in to say goodbye.
                     return response
