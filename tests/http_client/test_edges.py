@@ -5,7 +5,7 @@ import pytest
 
 import trio_mcp
 from tests.http_client.scripted import TOOLS_CHANGED, event
-from trio_mcp import HTTP, HTTPError, ProtocolError, TransportError
+from trio_mcp import HTTP, HTTPError, ProtocolError, Toolbox, TransportError
 
 pytestmark = pytest.mark.filterwarnings("error")
 PING = {"jsonrpc": "2.0", "id": "q", "method": "ping"}
@@ -37,7 +37,8 @@ async def test_a_subscription_that_the_server_ends_is_made_again_but_not_for_eve
         with pytest.raises(TransportError, match="ended the subscription"):
             async for change in changes:
                 assert change.kind == "tools"
-    assert len(modern.seen("subscriptions/listen")) == 7
+        assert len(modern.seen("subscriptions/listen")) == 7
+        await Toolbox().follow(client)  # It ends with a warning, and leaves its host running.
 
 
 async def test_the_stream_is_tried_again_and_a_refused_answer_on_it_is_a_warning(legacy, clock):

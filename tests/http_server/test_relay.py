@@ -68,6 +68,7 @@ async def test_a_relayed_request_has_the_same_user_and_time_to_finish(start, too
     async def last(ctx: Context) -> str:
         stop.set()
         await wait_all_tasks_blocked()
+        assert (await relayed.post()).status_code == 404  # No new one is begun.
         return repr(ctx.user.claims)
 
     direct = await (await start(servers[0], stop=stop)).using(authorization="Bearer t").session()

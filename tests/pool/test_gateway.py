@@ -91,6 +91,21 @@ async def test_a_server_that_hangs_does_not_keep_its_rivals_resource(autojump_cl
         assert (await client.read_resource("file://a")).text == "a"
 
 
+async def test_reads_that_come_together_share_one_look_at_the_lists(autojump_clock):
+    async def count(ctx, call_next):
+        methods.append(ctx.method)
+        await trio.sleep(1)
+        return await call_next(ctx)
+
+    methods, server = [], Server("a", middleware=[count])
+    server.resource("file://{name}", name="file")(lambda name: name)
+    async with connect(Gateway(open_pool(targets={"a": server}))) as client:
+        async with trio.open_nursery() as nursery:
+            for name in "abc":
+                nursery.start_soon(client.read_resource, f"file://{name}")
+        assert (methods.count("resources/list"), methods.count("resources/read")) == (1, 3)
+
+
 async def test_a_server_that_dies_comes_back_with_its_subscriptions(tmp_path, era):
     with proxy("stdio", "--config", config_file(tmp_path, a=FIXTURE)) as target:
         async with connect(target, era=era) as client, client.listen(uris=["note://a"]) as changes:

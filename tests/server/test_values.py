@@ -98,6 +98,20 @@ async def test_a_decimal_argument_is_finite_though_its_default_need_not_be(serve
     with pytest.raises(MCPError, match=r"\$.prices\[1\]` is not a finite"):
         await server.tools.call("pay", {"prices": ["1", text]})
 
+    @server.tool
+    async def rate(by_size: dict[float, Decimal]) -> None: ...
+
+    with pytest.raises(MCPError, match="is not a finite"):
+        await server.tools.call("rate", {"by_size": {"1": text}})
+
+
+async def test_a_tools_own_schema_asserts_the_formats_that_its_draft_does(server):
+    schema = {"type": "object", "properties": {"to": {"type": "string", "format": "email"}}}
+    schema["$schema"] = "http://json-schema.org/draft-07/schema#"
+    server.tool(lambda to: to, name="mail", input_schema=schema)
+    with pytest.raises(MCPError, match="email"):
+        await server.tools.call("mail", {"to": "nonsense"})
+
 
 class Right(enum.Flag):
     READ = 1

@@ -47,8 +47,9 @@ def find_non_finite_decimal(value: Any, sent: Any) -> str | None:
 
 
 def _without_defaults(value: Any, sent: Any) -> Any:
-    if isinstance(value, dict) and isinstance(sent, dict):
-        return {key: _without_defaults(value[key], sent[key]) for key in sent if key in value}
+    # The keys of a map may have changed their spelling, as those of a class cannot.
+    if isinstance(value, dict) and isinstance(sent, dict) and sent.keys() <= value.keys():
+        return {key: _without_defaults(value[key], sent[key]) for key in sent}
     if isinstance(value, list | tuple) and isinstance(sent, list):
         return list(map(_without_defaults, value, sent))
     return value

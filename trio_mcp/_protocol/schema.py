@@ -19,8 +19,9 @@ _NULL = {"type": "null"}
 class Schema:
     """Raises `ValueError` for a schema that is invalid, too large, or refers outside itself."""
 
-    def __init__(self, schema: JSONObject) -> None:
-        self.schema = schema
+    def __init__(self, schema: JSONObject, formats: bool | None = None) -> None:
+        """Whether `formats` are asserted depends by default on the schema's draft."""
+        self.schema, self._formats = schema, formats
         self._cost = Cost(schema)
         self._validator = self._compile(schema)
 
@@ -57,16 +58,18 @@ class Schema:
             size_limit=_PATTERN_MEMORY // max(self._cost.patterns, 10),
         )
         try:
-            # Older drafts assert formats by default, more strictly than the servers that use them.
             return jsonschema_rs.validator_for(
-                schema, offline=True, validate_formats=False, pattern_options=options
+                schema, offline=True, validate_formats=self._formats, pattern_options=options
             )
         except (ValueError, jsonschema_rs.ReferencingError) as error:
             raise ValueError(f"The schema cannot be used: {_reason(error)}") from None
 
 
 class PeerSchema(Schema):
-    r"""One that its author enforces. There `\w` may well match "é", as it does in Python."""
+    r"""One that its author enforces, perhaps with looser formats and a `\w` that takes "é"."""
+
+    def __init__(self, schema: JSONObject) -> None:
+        super().__init__(schema, formats=False)
 
     def is_valid(self, value: Any) -> bool:
         if super().is_valid(value):
@@ -78,7 +81,7 @@ class PeerSchema(Schema):
 
     @cached_property
     def _loose(self) -> Schema:
-        return Schema(rewrite(self.schema, _without_ascii_pattern))
+        return Schema(rewrite(self.schema, _without_ascii_pattern), formats=False)
 
 
 def _without_ascii_pattern(schema: JSONObject) -> JSONObject:

@@ -25,7 +25,7 @@ class UriTemplate:
         pieces = re.split(r"\{(\+?\w+)\}", text[: query.start()] if query else text)
         self._literals, variables = [*map(spell, pieces[::2])], pieces[1::2]
         self.required = [variable.lstrip("+") for variable in variables]
-        self.prefix = self._literals[0]
+        self.prefix, self.suffix = self._literals[0], self._literals[-1]
         spanning = [n for n, variable in enumerate(variables) if variable[0] == "+"]
         if re.search("[{}]", "".join(self._literals)):
             raise ValueError(f"{text}: a template takes {{name}}, {{+name}} and a last {{?a,b}}")

@@ -52,12 +52,12 @@ def serve(spec: str, args: list[str], redis: str | None = None, **http_options: 
     def run_as_asked(server: Server, **own_options: Any) -> None:
         served.append(server)
         is_open = server.auth is None and not http_options.get("allow_anonymous")
-        at_risk = {"tls", "auth"} if is_open else {"tls"}
-        keywords = {node.arg for node in ast.walk(tree) if isinstance(node, ast.keyword)}
-        if http_options and not is_main and (lost := at_risk & (mentions | keywords)):
+        if http_options and not is_main and _sets_tls(tree):
+            fail(f"{file} sets `tls` in its main block, which is not run here. Use python.")
+        if http_options and not is_main and is_open and "auth" in mentions | _keywords(tree):
             fail(
-                f"{file} speaks of `{min(lost)}`, which is not in force, since its main block is "
-                "not run here. Start it with python, or set `auth` outside that block."
+                f"{file} speaks of `auth`, but its main block is not run here, and the server has "
+                "none. Set it outside that block, or pass --allow-anonymous."
             )
         run_server(server, own_options | http_options if http_options else {}, redis)
 
@@ -90,6 +90,15 @@ def _mentions(tree: ast.AST) -> set[str]:
             if isinstance(text := getattr(node, field, None), str):
                 found.add(text.partition(".")[0])
     return found
+
+
+def _keywords(tree: ast.AST) -> set[str | None]:
+    return {node.arg for node in ast.walk(tree) if isinstance(node, ast.keyword)}
+
+
+def _sets_tls(tree: ast.Module) -> bool:
+    calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
+    return any("tls" in _keywords(c) and {"run", "serve_http"} & _mentions(c) for c in calls)
 
 
 def _starts(tree: ast.Module) -> bool:

@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeVar, overload
 import trio
 
 from .. import codec, types
+from .._backoff import Backoff
 from .._protocol import capabilities
 from .._protocol.changes import Change
 from .._protocol.finite import encode_finite
@@ -183,7 +184,8 @@ class Client(trio.abc.AsyncResource):
         A change that is still unread is not queued a second time. After a gap, such as a `reset`,
         everything that was asked for is reported as changed.
         """
-        return self._link.subscriptions.listen(wanted_changes(tools, prompts, resources, uris))
+        wanted = wanted_changes(tools, prompts, resources, uris)
+        return self._link.subscriptions.listen(wanted, Backoff())
 
     @overload
     async def request(

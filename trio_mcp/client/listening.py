@@ -45,12 +45,14 @@ class Subscriptions(Listeners):
         self._lock = trio.Lock()
 
     @asynccontextmanager
-    async def listen(self, wanted: set[Change]) -> AsyncIterator[AsyncIterator[Change]]:
+    async def listen(
+        self, wanted: set[Change], backoff: Backoff
+    ) -> AsyncIterator[AsyncIterator[Change]]:
         await trio.lowlevel.checkpoint()
         await self._link.ready()
         capabilities = self._link.greeting.capabilities
         _require(wanted, {change for change in wanted if changes.offered(change, capabilities)})
-        self.open.add(subscription := Subscription(self._link, wanted))
+        self.open.add(subscription := Subscription(self._link, wanted, backoff))
         self._link.start_soon(subscription.run)
         try:
             await subscription.started.wait()
@@ -98,11 +100,11 @@ class Subscription(Listener):
 
     error: MCPError | None = None
 
-    def __init__(self, link: Link, wanted: set[Change]) -> None:
+    def __init__(self, link: Link, wanted: set[Change], backoff: Backoff) -> None:
         super().__init__(link.subscriptions, wanted)
         self._link = link
         self._uris = {change.uri for change in wanted if change.uri is not None}
-        self._backoff = Backoff()
+        self._backoff = backoff
         self.started = trio.Event()
         self.scope, self.attempt = trio.CancelScope(), trio.CancelScope()
 
@@ -141,7 +143,8 @@ class Subscription(Listener):
                 can_retry = error.retryable and self.started.is_set() and not in_session
                 if not can_retry or connection.failure or not (delay := self._backoff.next_delay()):
                     raise
-                await trio.sleep(delay)
+                with trio.move_on_after(delay):
+                    await link.closing.wait()
 
     async def _by_request(self, connection: Connection) -> None:
         method = "subscriptions/listen"

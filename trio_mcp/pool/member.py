@@ -108,7 +108,8 @@ class Member:
         while not (has_begun and self.state == "failed"):
             backoff.opened()
             try:
-                async with self.client._link.subscriptions.listen(wanted) as changes:
+                # No tries of its own, which would keep a server's end from us meanwhile.
+                async with self.client._link.subscriptions.listen(wanted, Backoff(0)) as changes:
                     for change in wanted if has_begun else ():
                         put(change)
                     if not has_begun:

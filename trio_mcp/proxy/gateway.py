@@ -44,6 +44,7 @@ class Gateway(Front):
         #: By kind and server, what that server last listed.
         self._listed: dict[str, dict[Member, list[Any]]] = {kind: {} for kind in LISTINGS}
         self._late: set[tuple[str, str]] = set()
+        self._surveyed: trio.Event | None = None
         #: By server, the URIs that it lists, and how those and its templates begin.
         self._uris: dict[Member, set[str]] = {}
         self._starts: dict[Member, set[str]] = {}
@@ -134,10 +135,19 @@ class Gateway(Front):
 
     async def owners(self, ctx: RequestContext, uris: list[str]) -> dict[str, list[Member]]:
         if not all(any(uri in listed for listed in self._uris.values()) for uri in uris):
-            async with open_nursery() as nursery:
-                nursery.start_soon(self._gather, "resources")
-                nursery.start_soon(self._gather, "resource_templates")
+            if self._surveyed is None:
+                self._surveyed = trio.Event()
+                self._nursery.start_soon(self._survey, self._surveyed)
+            await self._surveyed.wait()
         return {uri: self._owners(ctx, uri) for uri in uris}
+
+    async def _survey(self, done: trio.Event) -> None:
+        """Once for all the reads that wait, and whether or not they stay."""
+        async with open_nursery() as nursery:
+            nursery.start_soon(self._gather, "resources")
+            nursery.start_soon(self._gather, "resource_templates")
+        self._surveyed = None
+        done.set()
 
     def _owners(self, ctx: RequestContext, uri: str) -> list[Member]:
         fits: dict[Member, float] = {m: self._fit(uri, m) for m in self._pool._members.values()}
@@ -194,8 +204,9 @@ class Gateway(Front):
                 if getattr(error, "code", None) not in (RESOURCE_NOT_FOUND, INVALID_PARAMS):
                     logger.warning("Server %r did not read a resource: %r", name, str(error))
             else:
+                if not found:
+                    nursery.cancel_scope.relative_deadline = _PATIENCE
                 found[name] = result.contents
-                nursery.cancel_scope.relative_deadline = _PATIENCE
 
         async with open_nursery() as nursery:
             for name in names:

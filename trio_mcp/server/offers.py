@@ -175,9 +175,10 @@ class Resources:
         scopes, template = (resource := found[0]).scopes, resource.template
         start = len(resource.folded.prefix)
         for spelling in folded_spellings(uri, template.prefix) if template.required else ():
-            # Among templates that start alike, a closing slash is what tells a folder from a file.
+            # A function may ignore a closing slash, unless its template tells folders by that.
             toggled = spelling[:-1] if spelling.endswith("/") else f"{spelling}/"
-            for text, shortest in ((spelling, start), (toggled, start + 1)):
+            is_spare = spelling.endswith("/") and not template.suffix.endswith("/")
+            for text, shortest in ((spelling, start), (toggled, start if is_spare else start + 1)):
                 for other, _ in self._folded.matches(text):
                     if other is resource or len(other.folded.prefix) < shortest:
                         break

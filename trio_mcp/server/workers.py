@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Literal
+from weakref import WeakValueDictionary
 
 import msgspec
 import trio
@@ -122,8 +123,7 @@ class Worker:
         self._changes = Listener()
         self._settled_at = 0.0
         self._absent_since: dict[str, float] = {}
-        #: Each request that is sent in pieces fills a window of its own.
-        self.uploads = trio.Semaphore(2)
+        self._uploads = WeakValueDictionary[str, trio.Semaphore]()
         self._is_beating = False
 
     def new_id(self) -> str:
@@ -134,6 +134,10 @@ class Worker:
         """The worker that an id names, if that is another."""
         match = _ID.match(id) if isinstance(id, str) else None
         return match[1] if match and match[1] != self.id else None
+
+    def uploads_to(self, other: str) -> trio.Semaphore:
+        """Turns for requests that are sent in pieces, since each fills a window of its own."""
+        return self._uploads.setdefault(other, trio.Semaphore(2))
 
     def announce(self, change: Change) -> None:
         self._changes.put(change)

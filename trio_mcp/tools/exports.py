@@ -29,14 +29,14 @@ def describe(tool: types.Tool, schema_key: str) -> types.JSONObject:
 
 def _plain_root(schema: types.JSONObject) -> types.JSONObject:
     """Both APIs refuse alternatives at the root. A call is still checked by the whole schema."""
-    forms: dict[str, list[object]] = {}
+    forms: dict[str, dict[str, object]] = {}
     for keyword in _ALTERNATIVES:
         for branch in branches if isinstance(branches := schema.get(keyword), list) else ():
             target = resolve(schema, branch.get("$ref")) if isinstance(branch, dict) else None
-            for name, form in _properties(target or branch).items():
-                if form not in forms.setdefault(name, []):
-                    forms[name].append(form)
-    properties = {name: {"anyOf": each} if each[1:] else each[0] for name, each in forms.items()}
+            for name, form in (_properties(target) | _properties(branch)).items():
+                forms.setdefault(name, {})[repr(form)] = form
+    distinct = {name: list(each.values()) for name, each in forms.items()}
+    properties = {name: {"anyOf": each} if each[1:] else each[0] for name, each in distinct.items()}
     rest = {key: value for key, value in schema.items() if key not in (*_ALTERNATIVES, "not")}
     return {**rest, "type": "object", "properties": properties | _properties(schema)}
 

@@ -8,7 +8,7 @@ import trio
 
 from .. import types
 from .._concurrency import logger
-from ..errors import CapabilityError, MCPError
+from ..errors import CapabilityError, MCPError, TransportError
 from . import exports
 from .remote import Import, RemoteTool, Source, SourceOptions
 from .tool import LocalTool, Tool, ToolOptions
@@ -91,11 +91,17 @@ class Registry:
             task_status.started()
             if changes is None:
                 return
-            async for _ in changes:
-                try:
-                    await self.refresh(client)
-                except (MCPError, ValueError) as error:
-                    logger.warning("Keeping the tools as they were: %s", error)
+            try:
+                async for _ in changes:
+                    await self._refresh_or_keep(client)
+            except TransportError as error:
+                logger.warning("No longer following a server's tools: %s", error)
+
+    async def _refresh_or_keep(self, client: Source) -> None:
+        try:
+            await self.refresh(client)
+        except (MCPError, ValueError) as error:
+            logger.warning("Keeping the tools as they were: %s", error)
 
     @property
     def instructions(self) -> str:

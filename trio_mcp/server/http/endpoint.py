@@ -26,6 +26,8 @@ ALLOW = [(b"allow", b"GET, POST, DELETE")]
 
 
 class Endpoint:
+    is_stopping = False
+
     def __init__(
         self, runtime: Runtime, nursery: trio.Nursery, settings: Settings, guard: Guard | None
     ) -> None:
@@ -43,6 +45,7 @@ class Endpoint:
     async def drain_on(self, stop: trio.Event) -> None:
         """Once `stop` is set, end the streams that would never end by themselves. Calls go on."""
         await stop.wait()
+        self.is_stopping = True
         self._modern.close()
         for session in self._sessions.open.values():
             session.standalone.finish()

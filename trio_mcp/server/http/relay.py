@@ -70,7 +70,7 @@ async def forward(endpoint: Endpoint, holder: str, request: HTTPRequest) -> None
     try:
         async with open_nursery() as nursery:
             nursery.start_soon(_cancel_on_disconnect, request, nursery.cancel_scope)
-            async with worker.uploads if size > _FIRST_PIECE else nullcontext():
+            async with worker.uploads_to(holder) if size > _FIRST_PIECE else nullcontext():
                 for start in range(_FIRST_PIECE, size, _PIECE):
                     await tunnel.send(body[start : start + _PIECE])
             await _copy(tunnel, request)
@@ -113,6 +113,10 @@ async def serve_tunnel(endpoint: Endpoint, tunnel: Tunnel, first: bytes) -> None
         try:
             # Again, since a `User` may hold values that would not survive the way here.
             await endpoint.authenticate(request)
+            if endpoint.is_stopping and _is_request(request.body):
+                # It could not finish. On 404, a legacy client sends it again in a new session.
+                status = 404 if headers.SESSION in request.headers else 503
+                raise Refusal(status, "The worker that the request belongs to is stopping.")
             await endpoint.handle(request)
         except (Refusal, AuthError) as refusal:
             await request.refuse(refusal)
@@ -122,6 +126,12 @@ async def serve_tunnel(endpoint: Endpoint, tunnel: Tunnel, first: bytes) -> None
         logger.exception("A request from another worker failed")
     finally:
         tunnel.close()
+
+
+def _is_request(body: bytes) -> bool:
+    with suppress(DecodeError):
+        return isinstance(codec.decode(body), codec.Request)
+    return False
 
 
 class _RelayedRequest(HTTPRequest):
