@@ -43,6 +43,14 @@ def raise_unless_fault(error: BaseException) -> None:
         raise error
 
 
+async def acquire(semaphore: trio.Semaphore) -> None:
+    """Unlike its own method, this spares the scheduler pass when there is no need to wait."""
+    try:
+        semaphore.acquire_nowait()
+    except trio.WouldBlock:
+        await semaphore.acquire()
+
+
 def guarded(observer: Callable[..., object], name: str) -> Callable[..., None]:
     """A user's function that only watches, and so must not break what it watches."""
 

@@ -52,7 +52,7 @@ class Proxy(Front):
         self._target, self._tap = target, options.get("on_wire")
         self._audience = audience = Audience(exclusive)
         self._options: Options = {"capabilities": EVERY_QUESTION, **checked(options)}
-        # Logs go there too, as they came, while no `on_log` takes them.
+        # Without `on_log`, logs reach `on_notification` as they came.
         self._options.pop("on_log", None)
         self._options |= {"on_notification": audience.tell}
         self._options |= {"log_level": "debug", "on_wire": self._see}

@@ -57,8 +57,11 @@ class Runtime:
     def _tell(self, change: Change) -> None:
         """A listener's scopes were checked for its own spelling, which must need no fewer."""
         scopes_for = self.server.resources.scopes_for
-        for spelt in self.listeners.spellings(change):
-            if spelt == change or scopes_for(change.uri or "") <= scopes_for(spelt.uri or ""):
+        others = self.listeners.spellings(change) - {change}
+        needed = scopes_for(change.uri or "") if others else frozenset()
+        self.listeners.publish(change)
+        for spelt in others:
+            if not needed or needed <= scopes_for(spelt.uri or ""):
                 self.listeners.publish(spelt)
 
     async def _run(self, task_status: trio.TaskStatus[None]) -> None:

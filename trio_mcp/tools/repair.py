@@ -41,7 +41,7 @@ def repair(arguments: JSONObject, schema: JSONObject, decode: _Decode = codec.pa
 def repair_json(arguments: Raw | bytes, schema: JSONObject) -> bytes:
     """The same for JSON. A number keeps its digits, which a `Decimal` would miss."""
     parse_params(arguments, JSONObject, "arguments")  # for its errors
-    return codec.encode(repair(_exactly(bytes(arguments)), schema, _exactly))
+    return codec.encode(repair(_decode_digits(mended(bytes(arguments))), schema, _exactly))
 
 
 def _exactly(data: bytes) -> Any:

@@ -5,6 +5,7 @@ from typing import Any
 
 import trio
 
+from .._concurrency import acquire
 from ..errors import OVERLOADED, RPCError
 
 MAX_THREADS = 64
@@ -24,10 +25,7 @@ class Threads:
         self._ended = trio.lowlevel.ParkingLot()
 
     async def run(self, function: Callable[[], Any], name: str) -> Any:
-        try:
-            self._turns.acquire_nowait()  # which spares a scheduler pass
-        except trio.WouldBlock:
-            await self._turns.acquire()
+        await acquire(self._turns)
         try:
             limiter: Any = self  # Trio takes any object with the two methods below.
             return await trio.to_thread.run_sync(

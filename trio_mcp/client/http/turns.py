@@ -5,6 +5,7 @@ from contextvars import ContextVar
 
 import trio
 
+from ..._concurrency import acquire
 from ..._stream.pending import Answer, Outgoing
 
 MAX_CALLS = 512
@@ -28,10 +29,7 @@ class Turns:
     ) -> Answer:
         if outgoing.method in _FREE_METHODS or not needs_turn.get():
             return await send(outgoing)
-        try:
-            self._free.acquire_nowait()
-        except trio.WouldBlock:
-            await self._free.acquire()
+        await acquire(self._free)
         token = needs_turn.set(False)
         try:
             return await send(outgoing)
