@@ -246,6 +246,27 @@ async def test_one_users_cookie_does_not_go_with_anothers_call(modern, by_flow):
     assert cookies == [None, None, "user=ann", "own=1"]
 
 
+@pytest.mark.parametrize("place", ["header", "query"])
+async def test_a_flow_may_name_its_user_in_any_way(server, place):
+    user = "ann"
+
+    class PerUser(httpx.Auth):
+        def auth_flow(self, request):
+            if place == "header":
+                request.headers["x-api-key"] = user
+            else:
+                request.url = request.url.copy_set_param("key", user)
+            yield request
+
+    server.on("initialize")(lambda request: request.answer(server.greeting()))  # no session
+    server.on("tools/call")(lambda r: r.answer(text("ok"), {"Set-Cookie": f"user={user}"}))
+    async with trio_mcp.connect(HTTP(server.url, auth=PerUser())) as client:
+        for user in ("ann", "bob", "ann"):
+            await client.call_tool(user)
+    cookies = [request.headers.get("cookie") for request in server.seen("tools/call")]
+    assert cookies == [None, None, "user=ann"]
+
+
 async def test_another_users_call_does_not_cost_a_legacy_client_its_session(nursery):
     server = Bench(auth=StaticTokens({"ann-token": "ann", "bob-token": "bob"}))
     url = await nursery.start(trio_mcp.serve_http, server)

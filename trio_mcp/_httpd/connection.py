@@ -12,14 +12,13 @@ import trio
 from trio.lowlevel import checkpoint
 
 from .asgi import CANCEL_SCOPE, App, Headers, Message
-from .messages import BadRequest, ParsedRequest, RequestParser, refusal, response_head
+from .messages import BadRequest, ParsedRequest, RequestParser, refusal, response_head, writes_for
 from .settings import RunnerSettings
 from .stream import RECEIVE_SIZE, DirectStream
 
 logger = logging.getLogger("trio_mcp.http")
 
 _ASGI = {"version": "3.0", "spec_version": "2.4"}
-_LARGE_BODY = 2**17
 _MIN_BODY_RATE = 4096  # bytes a second, below which an upload counts as dripping
 
 
@@ -187,8 +186,7 @@ class ASGICall:
         pieces = [head, *self._frame(body, more)]
         self._head_sent = True
         try:
-            # One write is cheaper than several, unless joining them copies a large body.
-            for data in pieces if len(body) > _LARGE_BODY else [b"".join(pieces)]:
+            for data in writes_for(pieces):
                 await connection.stream.send_all(data)
         except BaseException as error:  # even a cancelled write leaves half a message
             connection.broken, more = True, False

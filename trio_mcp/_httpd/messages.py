@@ -1,4 +1,4 @@
-"""HTTP/1.1 without I/O: requests out of bytes, and the head of a response into them."""
+"""HTTP/1.1 without I/O: requests out of bytes, and the head of a message into them."""
 
 import time
 from collections import deque
@@ -11,6 +11,7 @@ import httptools
 from .asgi import Headers
 
 MAX_HEAD_SIZE = 2**16
+_LARGE_BODY = 2**17
 _REASONS = {status.value: status.phrase.encode() for status in HTTPStatus}
 
 
@@ -115,11 +116,20 @@ class RequestParser:
 
 
 def response_head(status: int, headers: Headers) -> bytes:
-    lines = [_first_lines(status, int(time.time())), *map(b": ".join, headers), b"\r\n"]
-    head = b"\r\n".join(lines)
-    if not head.count(b"\n") == head.count(b"\r") == len(headers) + 3:
-        raise ValueError("A response header contains a line break.")
+    line = b"HTTP/1.1 %d %b" % (status, _REASONS.get(status, b""))
+    return encode_head(line, [_date(int(time.time())), *headers])
+
+
+def encode_head(first_line: bytes, headers: Headers) -> bytes:
+    head = b"\r\n".join([first_line, *map(b": ".join, headers), b"\r\n"])
+    if not head.count(b"\n") == head.count(b"\r") == len(headers) + 2:
+        raise ValueError("A header contains a line break.")
     return head
+
+
+def writes_for(pieces: list[bytes]) -> list[bytes]:
+    """One write is cheaper than several, unless joining them copies a large body."""
+    return pieces if sum(map(len, pieces)) > _LARGE_BODY else [b"".join(pieces)]
 
 
 def refusal(status: int, reason: str) -> bytes:
@@ -133,7 +143,6 @@ def refusal(status: int, reason: str) -> bytes:
     return response_head(status, headers) + body
 
 
-@lru_cache(16)
-def _first_lines(status: int, now: int) -> bytes:
-    date = formatdate(now, usegmt=True).encode()
-    return b"HTTP/1.1 %d %b\r\ndate: %b" % (status, _REASONS.get(status, b""), date)
+@lru_cache(1)
+def _date(now: int) -> tuple[bytes, bytes]:
+    return b"date", formatdate(now, usegmt=True).encode()

@@ -53,6 +53,14 @@ class DirectStream(trio.abc.Stream):
             return await wait_writable(self.socket)
         raise trio.BrokenResourceError("The peer has stopped reading.")
 
+    def is_quiet(self) -> bool:
+        """Whether the peer has neither sent anything unread nor hung up."""
+        try:
+            self.socket.recv(1, socket.MSG_PEEK)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
     async def aclose(self) -> None:
         """Send EOF and wait for the peer's: closing on unread input can destroy our last words."""
         with suppress(OSError, trio.BrokenResourceError), trio.move_on_after(2):

@@ -7,7 +7,7 @@ Each module builds on those below it.
     legacy      a session and its standalone stream; `fallback` is HTTP+SSE
     post        one exchange, with the `inbox` for its messages and the `source` of its events
     origin      credentials and redirects
-    network     sockets, proxies and cookies
+    network     proxies and cookies, and a `lane` for each request in flight
     response    a body, read within limits
 """
 

@@ -1,11 +1,10 @@
 """Where a request gets its socket.
 
 One httpx pool looks at every connection for every request, and so slows down as they grow in
-number. Here each request in flight has a pool to itself, a lane, and the lane that was freed last
-is the first to be used again.
+number. Here each request in flight has a transport to itself, a lane, and the lane that was freed
+last is the first to be used again.
 """
 
-import socket
 import ssl
 import time
 from collections import deque
@@ -17,22 +16,15 @@ import httpx
 from ..._protocol.hosts import is_loopback
 from ...auth.web import stock_tls
 from ...errors import MCPError
+from .lane import CONNECT_TIME, KEEP_ALIVE, SOCKET_OPTIONS, DirectLane
 from .response import HTTPResponse, failed
 
-# Under the five seconds of common servers, which could else close a socket as we write to it.
-_KEEP_ALIVE = 4.0
-_LIMITS = httpx.Limits(max_connections=1, keepalive_expiry=_KEEP_ALIVE)
-_EXTENSIONS = {"timeout": {"connect": 30.0}}
+_LIMITS = httpx.Limits(max_connections=1, keepalive_expiry=KEEP_ALIVE)
+_EXTENSIONS = {"timeout": {"connect": CONNECT_TIME}}
 # Of headers. The ids of sessions and events are the server's, and need not be ASCII.
 _ENCODING = "utf-8"
-# Reads have no time limit, so it falls to the system to notice a host that has vanished.
-_SOCKET_OPTIONS = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [
-    (socket.IPPROTO_TCP, getattr(socket, name), value)
-    for name, value in {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 6}.items()
-    if hasattr(socket, name)
-]
 
-Lane = httpx.AsyncHTTPTransport
+Lane = httpx.AsyncBaseTransport
 
 
 class _Body(httpx.ByteStream):
@@ -108,7 +100,11 @@ class Network:
     ) -> HTTPResponse:
         """The response, with its body unread."""
         try:
-            if self._given is not None or not is_ours:
+            # An auth flow may ask for any request, and a lane takes only those like our own.
+            is_odd = type(request.stream) is not _Body and (
+                request.method == "HEAD" or "transfer-encoding" in request.headers
+            )
+            if self._given is not None or not is_ours or is_odd:
                 return await self._send_by_client(request, keeps_cookies)
             lane = self._idle.pop()[1] if self._idle else self._new_lane()
             try:
@@ -141,7 +137,7 @@ class Network:
     async def _release(self, lane: Lane) -> None:
         now = time.monotonic()
         self._idle.append((now, lane))
-        while self._idle and (self._is_closed or self._idle[0][0] < now - _KEEP_ALIVE):
+        while self._idle and (self._is_closed or self._idle[0][0] < now - KEEP_ALIVE):
             await self._idle.popleft()[1].aclose()
 
     async def aclose(self) -> None:
@@ -152,8 +148,10 @@ class Network:
             await self._own.aclose()
 
     def _new_lane(self) -> Lane:
-        return Lane(
-            self._context, proxy=self._route, limits=_LIMITS, socket_options=_SOCKET_OPTIONS
+        if self._route is None:
+            return DirectLane(self._context)
+        return httpx.AsyncHTTPTransport(
+            self._context, proxy=self._route, limits=_LIMITS, socket_options=SOCKET_OPTIONS
         )
 
 

@@ -5,7 +5,7 @@ from contextlib import nullcontext, suppress
 import httpx
 import trio
 
-from ..._protocol.headers import METHOD
+from ..._protocol.headers import SESSION, VERSION
 from ..._stream.exchange import Exchange
 from ..._stream.pending import Outgoing
 from ..._stream.wires import Tap
@@ -46,7 +46,7 @@ class Origin:
         self.questions: dict[int | str, tuple[Exchange, Outgoing | None]] = {}
         self.open_questions = 0  # More than those, if the server repeats an id.
         self._notices = trio.CapacityLimiter(turns.MAX_NOTICES)
-        self._first_signature: str | None = None
+        self._first_signature: object = None
         self._headers = {method: {**headers, **own} for method, own in _BY_METHOD.items()}
 
     @property
@@ -128,14 +128,13 @@ class Origin:
             raise ValueError(f"{bare(url)!r:.300} is in another origin")
         return url
 
-    def _is_for_another(self, request: httpx.Request) -> bool:
+    def _is_for_another(self, request: httpx.Request, unsigned: list[tuple[bytes, bytes]]) -> bool:
         """A user's own flow may sign for somebody else each time, unless a session is one's."""
-        if METHOD not in request.headers:
+        if VERSION not in request.headers or SESSION in request.headers:
             return False
-        signature = request.headers.get("authorization", "")
-        if self._first_signature is None:
-            self._first_signature = signature
-        return bool(signature != self._first_signature)
+        signature = request.url.query, set(request.headers.raw).difference(unsigned)
+        self._first_signature = self._first_signature or signature
+        return signature != self._first_signature
 
     async def _sign(
         self, request: httpx.Request, auth: httpx.Auth, is_shared: bool, has_own_cookie: bool
@@ -144,13 +143,14 @@ class Origin:
         pause, url = self.connection.timers.paused, request.url
         is_users = not isinstance(auth, StoredAuth)
         from_jar = request.headers.get("cookie") if is_users and not has_own_cookie else None
+        unsigned = request.headers.raw if is_users else []
         flow = auth.async_auth_flow(request)
         try:
             with pause() if self.connection.revision is None else _NOT_PAUSED:
                 request = await anext(flow)
             while True:
                 is_ours = request.url is url or self._network.is_ours(request.url)
-                if is_users and self._is_for_another(request):
+                if is_users and self._is_for_another(request, unsigned):
                     is_shared = False
                     if from_jar and request.headers.get("cookie") == from_jar:
                         del request.headers["cookie"]

@@ -2,7 +2,7 @@
 
 import io
 import zlib
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 
 import httpx
@@ -145,8 +145,8 @@ class HTTPResponse:
             await self.aclose()
 
     async def aclose(self) -> None:
-        if not self._is_over and self._chunks is not None:
-            # httpx nests async generators, and only an exception from within unwinds them all.
+        if not self._is_over and isinstance(self._chunks, AsyncGenerator):
+            # httpx nests these, and only an exception from within unwinds them all.
             with trio.CancelScope() as scope, suppress(Exception):
                 scope.cancel()
                 for _ in range(_CHUNK):
