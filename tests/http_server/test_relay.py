@@ -5,7 +5,7 @@ import trio
 from trio.testing import wait_all_tasks_blocked
 
 from tests.http_server.site import call, text_of
-from trio_mcp import Context, MemoryStore, TransportError, User
+from trio_mcp import Context, MemoryStore, Server, TransportError, User, connect, serve_http
 from trio_mcp.auth import StaticTokens
 
 
@@ -13,9 +13,15 @@ class Connection:
     """One worker's connection to the store."""
 
     def __init__(self, store):
-        self.put, self.get, self.subscribe = store.put, store.get, store.subscribe
+        self.put, self.get, self._subscribe = store.put, store.get, store.subscribe
         self._publish, self.is_down = store.publish, False
         self.unheard = self.largest = 0
+
+    async def subscribe(self, *args):
+        if not self.is_down:
+            with trio.CancelScope() as self.subscription:
+                await self._subscribe(*args)
+        raise TransportError("The store is away")
 
     async def publish(self, channel, message):
         if self.is_down:
@@ -58,6 +64,30 @@ async def test_a_worker_that_is_connecting_again_is_not_taken_for_dead(sessions)
     _, relayed = sessions
     relayed.server.store.unheard = 2
     assert (await relayed.post()).status_code == 200
+
+
+async def test_a_task_that_was_reported_as_failed_is_stopped(nursery, mock_clock):
+    store, stopped = MemoryStore(), []
+    holder, other = (Server("a", store=Connection(store)) for _ in range(2))
+
+    @holder.tool(task=True)
+    async def hang(name: str) -> None:
+        try:
+            await trio.sleep_forever()
+        finally:
+            stopped.append(name)
+
+    urls = [await nursery.start(serve_http, server) for server in (holder, other)]
+    async with connect(urls[0]) as direct, connect(urls[1]) as relayed:
+        asked, left = [await direct.start_tool("hang", {"name": n}) for n in ("asked", "left")]
+        mock_clock.autojump_threshold = 0.05
+        holder.store.is_down = True
+        holder.store.subscription.cancel()
+        assert await relayed.task(asked.id).status() == "failed"
+        holder.store.is_down = False
+        await trio.sleep(1)
+        assert (await asked.status(), await left.status()) == ("failed", "working")
+        assert stopped == ["asked"]
 
 
 async def test_a_relayed_request_has_the_same_user_and_time_to_finish(start, tools, nursery):

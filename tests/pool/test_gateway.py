@@ -7,7 +7,7 @@ import trio
 
 from tests.pool.programs import FIXTURE, config_file
 from tests.pool.test_proxy import proxy
-from trio_mcp import Change, InvalidParamsError, RPCError, Server, connect, open_pool
+from trio_mcp import Change, Context, InvalidParamsError, RPCError, Server, connect, open_pool
 from trio_mcp.proxy.gateway import Gateway
 
 RIVAL = """
@@ -89,6 +89,21 @@ async def test_a_server_that_hangs_does_not_keep_its_rivals_resource(autojump_cl
     servers["well"].resource("file://{name}", name="file")(lambda name: name)
     async with connect(Gateway(open_pool(targets=servers))) as client:
         assert (await client.read_resource("file://a")).text == "a"
+
+
+async def test_a_server_that_asks_the_user_is_waited_for(autojump_clock, era):
+    async def ask(name: str, ctx: Context) -> str:
+        return await ctx.elicit("Which?", str)
+
+    async def think(params):
+        await trio.sleep(60)
+        return "chosen"
+
+    servers = {"asking": Server("asking"), "quick": Server("quick")}
+    servers["asking"].resource("file://{name}")(ask)
+    servers["quick"].resource("file://{name}", name="file")(lambda name: name)
+    async with connect(Gateway(open_pool(targets=servers)), era=era, on_elicit=think) as client:
+        assert (await client.read_resource("file://a")).text == "chosen\na"
 
 
 async def test_reads_that_come_together_share_one_look_at_the_lists(autojump_clock):

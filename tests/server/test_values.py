@@ -185,3 +185,10 @@ async def test_progress_takes_any_kind_of_number(server):
     async with testing.connect(server) as client:
         await client.call_tool("work", on_progress=lambda *step: steps.append(step))
     assert steps == [(0.5, 2, None)]
+
+
+async def test_a_prompts_number_keeps_its_digits(server):
+    server.prompt(lambda price, unit: f"{price} {unit}", name="quote")
+    async with testing.connect(server) as client:
+        result = await client.get_prompt("quote", {"price": Raw(DIGITS), "unit": "€", "none": None})
+    assert result.text == f"{DIGITS} €"

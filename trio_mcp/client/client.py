@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, Literal, TypeVar, overload
 
 import trio
+from msgspec import Raw
 
 from .. import codec, types
 from .._backoff import Backoff
@@ -141,11 +142,11 @@ class Client(trio.abc.AsyncResource):
         on_progress: OnProgress | None = None,
     ) -> types.GetPromptResult:
         """The wire takes only strings, so other values go as their JSON. `None` is left out."""
-        values = codec.parse(encode_finite(dict(arguments or {}), "arguments"))
+        values = codec.parse(encode_finite(dict(arguments or {}), "arguments"), dict[str, Raw])
         texts = {
-            key: value if isinstance(value, str) else codec.encode(value).decode()
+            key: value if data.startswith(b'"') else data.decode()
             for key, value in values.items()
-            if value is not None
+            if (data := bytes(value)) != b"null"
         }
         params = {"name": name, "arguments": texts}
         return await self.request(

@@ -93,9 +93,12 @@ class Gateway(Front):
                 self._nursery.start_soon(ask_again, name)
 
         async def ask_again(name: str) -> None:
+            member, listed = self._pool._members[name], self._listed[kind]
+            before = listed.get(member)
             with trio.move_on_after(_LATE_LISTING_TIME):
-                if await self._ask(kind, name, is_late=True):
-                    self.list_changed("prompts" if kind == "prompts" else "resources")
+                await self._ask(kind, name, is_late=True)
+            if listed.get(member) != before:
+                self.list_changed("prompts" if kind == "prompts" else "resources")
             self._late.remove((kind, name))
 
         async with open_nursery() as nursery:
@@ -103,8 +106,7 @@ class Gateway(Front):
                 if member.state == "connected":
                     nursery.start_soon(ask, name)
 
-    async def _ask(self, kind: str, name: str, is_late: bool = False) -> bool:
-        """Say whether the server's list has changed."""
+    async def _ask(self, kind: str, name: str, is_late: bool = False) -> None:
         member, listed = self._pool._members[name], self._listed[kind]
         before = listed.get(member)
         try:
@@ -115,7 +117,6 @@ class Gateway(Front):
                     self._index(member)
         except MCPError as error:
             logger.warning("Server %r did not list its %s: %r", name, kind, str(error))
-        return listed.get(member) != before
 
     def _index(self, member: Member) -> None:
         uris = self._uris[member] = {r.uri for r in self._listed["resources"].get(member, ())}
@@ -205,12 +206,20 @@ class Gateway(Front):
                     logger.warning("Server %r did not read a resource: %r", name, str(error))
             else:
                 if not found:
-                    nursery.cancel_scope.relative_deadline = _PATIENCE
+                    clock.start_soon(lose_patience)
                 found[name] = result.contents
 
-        async with open_nursery() as nursery:
-            for name in names:
-                nursery.start_soon(read, name)
+        async def lose_patience() -> None:
+            await trio.sleep(_PATIENCE)
+            if not ctx.has_asked:  # Else the time may be the user's.
+                logger.warning("Not every server has read a resource within %g s", _PATIENCE)
+                clock.cancel_scope.cancel()
+
+        async with open_nursery() as clock:
+            async with open_nursery() as nursery:
+                for name in names:
+                    nursery.start_soon(read, name)
+            clock.cancel_scope.cancel()
         if not found:
             raise failures[names[0]]
         contents = [

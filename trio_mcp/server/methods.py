@@ -12,7 +12,7 @@ from .._protocol.paths import escapes_folder
 from .._protocol.revisions import REVISIONS
 from ..errors import METHOD_NOT_FOUND, ApprovalError, InvalidParamsError, RPCError
 from ..tools.function import Function, Signature
-from ..tools.output import as_json, failure, failure_from
+from ..tools.output import as_json, failure, failure_from, refuse_nan
 from ..tools.tool import Tool
 from . import calls, lists, subscriptions, tasks
 from .context import RequestContext
@@ -116,9 +116,10 @@ def custom(
 
     async def body() -> Any:
         result = await function.call(arguments, ctx)
-        is_filtered = classes and not isinstance(result, types.Result)
-        _, plain = as_json(result, classes if is_filtered else None)  # which refuses a NaN
-        result = plain if is_filtered else result
+        if classes and not isinstance(result, types.Result):
+            _, result = as_json(result, classes)
+        else:
+            refuse_nan(result)
         return {} if result is None else result
 
     if ctx.method not in revisions.ASKING:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, nullcontext
+from functools import partial
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
@@ -14,6 +15,7 @@ from .._concurrency import open_nursery
 from .._listeners import Listeners
 from .._protocol.changes import Change
 from ..tools.threads import Threads
+from .tasks import stop_given_up
 from .workers import Worker
 
 if TYPE_CHECKING:
@@ -70,7 +72,7 @@ class Runtime:
         with self._scope:
             async with lifespan(self.server) if lifespan else nullcontext() as self.state:
                 async with open_nursery() as self.nursery:
-                    await self.worker.start(self.nursery)
+                    await self.worker.start(self.nursery, partial(stop_given_up, self))
                     self._scope.shield = True
                     task_status.started()
                     await trio.sleep_forever()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
@@ -50,7 +51,7 @@ async def adopt(call: Call) -> None:
     task = _timed(runtime, types.Task(runtime.worker.new_id(), "working", now, now))
     runtime.tasks[task.task_id] = call
     try:
-        await _save(call, task)
+        await _save(runtime, call.ctx.owner, task)
         call.task, call.scope.relative_deadline = task, runtime.limits.task_ttl
     except TransportError as error:
         raise RPCError(INTERNAL_ERROR, f"Cannot start the task. {error}") from None
@@ -66,11 +67,21 @@ async def keep(call: Call) -> None:
     with trio.move_on_after(call.runtime.limits.task_ttl):
         while True:
             try:
-                await _save(call, task)
+                await _save(call.runtime, call.ctx.owner, task)
                 break
             except TransportError:
                 await trio.sleep(_RETRY_DELAY)
     del call.runtime.tasks[task.task_id]
+
+
+async def stop_given_up(runtime: Runtime) -> None:
+    """After an outage: a client that was told that its task has failed may start it again."""
+    for id, call in list(runtime.tasks.items()):
+        with suppress(RPCError):
+            stored = await _load(runtime, id, call.ctx.owner)
+            if stored.status != "working" and not call.finished:
+                call.task = stored
+                call.scope.cancel()
 
 
 def own_task(ctx: RequestContext) -> Call | None:
@@ -86,6 +97,11 @@ async def serve(ctx: RequestContext) -> types.Result:
     params = ctx.read(types.UpdateTaskRequestParams if is_update else types.TaskRequestParams)
     if (call := own_task(ctx)) is None:
         task = await _load(runtime, params.task_id, ctx.owner)
+        if task.status == "working":  # Its requests get here only if its worker is gone.
+            message = "The worker that ran the task stopped before its end"
+            task = _failed(task, types.Error(INTERNAL_ERROR, message))
+            with suppress(TransportError):
+                await _save(runtime, ctx.owner, task)
     else:
         if isinstance(params, types.UpdateTaskRequestParams):
             call.answer(ctx, params.input_responses)
@@ -145,8 +161,8 @@ def _key(runtime: Runtime, id: str) -> str:
     return f"{runtime.worker.namespace}:task:{id[:200]}"
 
 
-async def _save(call: Call, task: types.Task) -> None:
-    runtime, record = call.runtime, codec.encode(_Record(_FORMAT, call.ctx.owner, task))
+async def _save(runtime: Runtime, owner: str | None, task: types.Task) -> None:
+    record = codec.encode(_Record(_FORMAT, owner, task))
     await runtime.server.store.put(_key(runtime, task.task_id), record, runtime.limits.task_ttl)
 
 
@@ -160,8 +176,4 @@ async def _load(runtime: Runtime, id: str, owner: str | None) -> types.Task:
         raise RPCError(INTERNAL_ERROR, message)
     if data is None or (record := codec.parse(data, _Record)).owner != owner:
         raise InvalidParamsError("The task is unknown or has expired")
-    if record.task.status != "working":
-        return record.task
-    # A running task's requests go to its worker. They get here only if that is gone.
-    message = "The worker that ran the task stopped before its end"
-    return _failed(record.task, types.Error(INTERNAL_ERROR, message))
+    return record.task

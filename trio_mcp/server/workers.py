@@ -178,20 +178,23 @@ class Worker:
 
         self._nursery.start_soon(send)
 
-    async def start(self, nursery: trio.Nursery) -> None:
+    async def start(self, nursery: trio.Nursery, on_return: Callable[[], Awaitable[None]]) -> None:
         """Return after the first try at the store, whether or not it was there."""
         self._nursery, tried = nursery, trio.Event()
-        nursery.start_soon(self._stay_subscribed, tried)
+        nursery.start_soon(self._stay_subscribed, tried, on_return)
         nursery.start_soon(self._announce_changes)
         await tried.wait()
 
-    async def _stay_subscribed(self, tried: trio.Event) -> None:
+    async def _stay_subscribed(
+        self, tried: trio.Event, on_return: Callable[[], Awaitable[None]]
+    ) -> None:
         def ready() -> None:
             self.is_connected = True
             if tried.is_set():
                 logger.warning("The store is back")
                 self._settled_at = trio.current_time() + _SETTLING_TIME
                 self._listeners.publish_all()
+                self._nursery.start_soon(on_return)
             tried.set()
 
         channels = [f"{self.namespace}:workers:{name}" for name in ("all", self.id)]

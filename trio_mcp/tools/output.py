@@ -62,7 +62,7 @@ class Output:
             return types.CallToolResult(content)
         if isinstance(result := value, types.CallToolResult):
             expect("content", result.content, list | tuple, "a list of blocks")
-            as_json(result.structured_content, None)  # which refuses a NaN
+            refuse_nan(result.structured_content)
         else:
             result = self._structured(value)
         if self._given and not result.is_error:
@@ -127,10 +127,14 @@ def _without_content(hint: Any, is_item: bool = False) -> Any:
 def as_json(value: Any, classes: types.JSONObject | None) -> tuple[bytes, Any]:
     """A result as bytes and as plain values, with only the fields that its schema declares."""
     data = codec.encode(value)
-    plain = _decode(data)
-    if (path := find_non_finite(value, data, plain)) is not None:
-        raise ToolError(f"The function's `result{path}` is not a finite number")
+    refuse_nan(value, data, plain := _decode(data))
     return codec.encode(plain) if classes and drop_undeclared(plain, classes) else data, plain
+
+
+def refuse_nan(value: Any, data: bytes | None = None, plain: Any = None) -> None:
+    """`data` and `plain` are the value as JSON and as read back, if the caller has them."""
+    if (path := find_non_finite(value, data or codec.encode(value), plain)) is not None:
+        raise ToolError(f"The function's `result{path}` is not a finite number")
 
 
 def failure(message: str) -> types.CallToolResult:
