@@ -111,10 +111,11 @@ async def test_one_sign_in_in_chromium_lasts_across_restarts(url, issuer, tmp_pa
 
 async def test_login_without_a_browser_then_status_and_logout(url, issuer, nursery):
     assert (await run(*CLI, "status", url))[0] == 1
+    await auth.OAuth(url, allow, store=auth.FileStore()).sign_in()  # This one must not linger.
     login = await start(nursery, *CLI, "login", url, "--no-browser", "--scope", "write")
     while not (page := await read_line(login)).startswith(issuer.url):
         pass
-    await login.stdin.send_all(f"{await allow(page)}\r\n".encode())
+    await login.stdin.send_all(f"a slip\n{await allow(page)}\r\n".encode())
     assert await login.wait() == 0
 
     code, output = await run(*CLI, "status", url)
@@ -140,6 +141,13 @@ async def test_a_saved_token_is_sent_unless_a_literal_one_is_given(url, issuer, 
     for target, expected in [(url, "saved read"), (literal, "literal read")]:
         async with trio_mcp.connect(target) as client:
             assert (await client.call_tool("whoami")).text == expected
+
+
+async def test_login_is_refused_where_a_header_would_be_sent_instead(url, tmp_path):
+    entry = {"url": url, "headers": {"Authorization": "Bearer old"}}
+    (config := tmp_path / "mcp.json").write_bytes(msgspec.json.encode({"servers": {"a": entry}}))
+    code, output = await run(*CLI, "login", "a", "--config", config, "--no-browser")
+    assert (code, "Authorization header" in output) == (1, True)
 
 
 async def test_login_to_an_open_server_says_so(nursery):

@@ -15,6 +15,7 @@ from trio_mcp import auth
 from trio_mcp.errors import AuthError, TransportError
 
 TOKEN = f"{ISSUER}/token"
+NEEDS_WRITE = {"www-authenticate": 'Bearer error="insufficient_scope", scope="write"'}
 
 
 @pytest.fixture
@@ -108,8 +109,88 @@ async def test_an_issuer_outage_loses_nothing(net, stored, an_hour_passes):
     assert await net.call(stored) == 200
 
 
+async def test_a_store_that_cannot_be_written_costs_no_refresh_token(net, stored, monkeypatch):
+    def disk_full(handle):
+        raise OSError("No space left on device")
+
+    net.valid.clear()
+    with monkeypatch.context() as patch, pytest.raises(AuthError, match="No space left"):
+        patch.setattr("os.fsync", disk_full)
+        await net.call(stored)
+    assert net.grants() == []
+    assert await net.call(stored) == 200
+
+
+async def test_a_step_up_that_nobody_answers_holds_up_no_refresh(net, nursery, an_hour_passes):
+    await net.oauth().sign_in()
+    is_shown = trio.Event()
+    flow = net.oauth(lambda url: is_shown.set() or hang(url))
+    net.pages[f"{SERVER}/write"] = lambda request: httpx.Response(403, headers=NEEDS_WRITE)
+    nursery.start_soon(net.call, flow, f"{SERVER}/write")
+    await is_shown.wait()
+    for make_stale in (net.valid.clear, an_hour_passes):
+        make_stale()
+        assert await net.call(flow) == 200
+    assert net.grants() == ["authorization_code", "refresh_token", "refresh_token"]
+
+
+async def test_a_scope_that_was_withheld_is_known_and_a_later_run_asks_again(net):
+    net.pages[TOKEN] = lambda request: net.issue(request) | {"scope": "read"}
+    await net.oauth(scopes="read write").sign_in()
+    later = net.oauth()
+    assert (await later.credential()).granted_scopes == {"read"}
+    net.pages[SERVER] = lambda request: httpx.Response(403, headers=NEEDS_WRITE)
+    assert [await net.call(later), await net.call(later)] == [403, 403]
+    assert len(net.shown) == 2
+
+
+async def test_a_machine_that_shares_the_file_leaves_the_persons_token(net, stored):
+    client = auth.OAuthClient("job", ISSUER, "hunter2")
+    for _ in range(2):
+        flow = auth.ClientCredentials(SERVER, client, http=net.http, store=auth.FileStore())
+        assert await net.call(flow) == 200
+    assert net.grants() == ["client_credentials"]
+    assert (await stored.credential()).client.id == "registered"
+
+
+async def test_dpop_that_was_asked_for_is_never_done_without(net, stored):
+    net.pages[TOKEN] = lambda request: net.issue(request) | {"token_type": "Bearer"}
+    with pytest.raises(AuthError, match="not bound to a key"):
+        await net.call(net.oauth(dpop=True))
+    assert not any("authorization" in request.headers for request in net.sent_to(SERVER))
+
+
+async def test_a_sign_in_follows_a_redirect_only_within_the_origin(net):
+    net.pages[f"{SERVER}/"], net.challenge = net.serve, net.challenge + ', scope="read"'
+    for location in (f"{SERVER}/", "https://b.example/"):
+        net.pages[SERVER] = httpx.Response(307, headers={"location": location})
+        await net.oauth(store=auth.MemoryStore()).sign_in()
+    assert [query.get("scope") for query in net.shown] == ["read", None]
+    assert not net.sent_to("https://b.example/")
+
+
+async def test_an_assertion_that_is_missing_or_of_the_wrong_type_is_named(net, tmp_path):
+    client, path = auth.OAuthClient("pod", ISSUER), tmp_path / "token"
+    flow = auth.WorkloadIdentity(SERVER, client, path.read_text, http=net.http)
+    with pytest.raises(AuthError, match=r"cannot be read.*token"):
+        await net.call(flow)
+    path.write_text("jwt")
+    assert await net.call(flow) == 200
+    with pytest.raises(TypeError, match="assertion"):
+        auth.WorkloadIdentity(SERVER, client, path)
+    with pytest.raises(TypeError, match="private_key"):
+        auth.OAuthClient("pod", ISSUER, private_key=path)
+
+
+async def test_an_issuer_that_echoes_the_headers_shows_no_secret(net):
+    net.pages[TOKEN] = lambda request: {"error": request.headers["authorization"]}
+    flow = auth.ClientCredentials(SERVER, auth.OAuthClient("a", ISSUER, "hush"), http=net.http)
+    with pytest.raises(AuthError, match=r"'Basic \*\*\*'"):
+        await net.call(flow)
+
+
 @pytest.mark.parametrize("code", ["invalid_grant", "invalid_client"])
-async def test_a_refused_refresh_is_tried_once_and_then_needs_a_sign_in(net, stored, code):
+async def test_a_refused_refresh_is_tried_once_and_then_needs_a_sign_in(net, stored, code, caplog):
     def refuse_refresh(request):
         if form(request)["grant_type"] == "refresh_token":
             return httpx.Response(400, json={"error": code})
@@ -119,6 +200,7 @@ async def test_a_refused_refresh_is_tried_once_and_then_needs_a_sign_in(net, sto
     net.pages[TOKEN] = refuse_refresh
     assert await net.call_together(stored) == [401] * 8
     assert net.grants() == ["refresh_token"]
+    assert code in caplog.text
     assert await net.call(net.oauth()) == 200
     assert await net.call(stored) == 200
 
@@ -135,8 +217,7 @@ async def test_a_step_up_keeps_the_scopes_and_the_registration_and_is_asked_for_
     net.challenge += ', scope="read"'
     flow = net.oauth()
     await net.call(flow)
-    header = {"www-authenticate": 'Bearer error="insufficient_scope", scope="write"'}
-    net.pages[SERVER] = lambda request: httpx.Response(403, headers=header)
+    net.pages[SERVER] = lambda request: httpx.Response(403, headers=NEEDS_WRITE)
     assert [await net.call(flow), await net.call(flow)] == [403, 403]
     assert [query["scope"] for query in net.shown] == ["read", "read write"]
     assert len(net.sent_to(f"{ISSUER}/register")) == 1
@@ -309,8 +390,7 @@ async def test_a_redirect_port_that_is_taken_is_named(net):
 async def test_a_step_up_registers_again_only_if_it_cannot_have_the_same_port(net, is_taken):
     flow = net.oauth(redirect_uri="http://127.0.0.1:0/callback")
     await net.call(flow)
-    header = {"www-authenticate": 'Bearer error="insufficient_scope", scope="write"'}
-    net.pages[SERVER] = lambda request: httpx.Response(403, headers=header)
+    net.pages[SERVER] = lambda request: httpx.Response(403, headers=NEEDS_WRITE)
     port = httpx.URL(net.shown[0]["redirect_uri"]).port if is_taken else 0
     (other,) = await trio.open_tcp_listeners(port, host="127.0.0.1")
     async with other:

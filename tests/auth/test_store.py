@@ -62,6 +62,12 @@ async def test_a_damaged_file_is_reported_and_kept(net, store_path, content, mes
     assert await net.call(auth.StoredAuth(SERVER)) == 200
 
 
+async def test_an_empty_file_holds_no_credential(store_path):
+    store_path.parent.mkdir()
+    store_path.write_bytes(b"\r\n")
+    assert await auth.StoredAuth(SERVER).credential() is None
+
+
 async def test_a_failed_write_leaves_the_old_file(store_path, monkeypatch):
     def disk_full(handle):
         raise OSError("No space left on device")

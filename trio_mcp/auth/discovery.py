@@ -131,7 +131,7 @@ async def _first(web: Web, urls: list[str], kind: type[T], default: T | None = N
     """The first document at any of `urls`. Without a `default`, there has to be one."""
     tried = []
     for url in dict.fromkeys(urls):
-        fetched = await web.get(url)
+        fetched = await web.follow("GET", url)
         # Many sites answer every unknown path with their front page.
         if fetched.status == 200 and fetched.body.lstrip().startswith(b"{"):
             return fetched.parse(kind)

@@ -34,6 +34,9 @@ class StoredAuth(httpx.Auth):
     """
 
     _client: OAuthClient | None = None
+    _dpop = False
+    #: The scopes that this flow's last grant asked for.
+    _asked: frozenset[str] = frozenset()
 
     def __init__(
         self,
@@ -52,7 +55,8 @@ class StoredAuth(httpx.Auth):
         self._store = FileStore() if store is None else store
         self._web = Web(self._url, http)
         self._web.trusted.update(words(trusted_hosts))
-        self._lock = trio.Lock()
+        # A person may take minutes to allow more scopes, and other calls need refreshes meanwhile.
+        self._lock, self._step_up_lock = trio.Lock(), trio.Lock()
         self._loaded = False
         #: The credential that requests are signed with at present.
         self.current: Credential | None = None
@@ -79,18 +83,13 @@ class StoredAuth(httpx.Auth):
 
     async def sign_out(self) -> None:
         """Forget the server's credentials, and ask their issuers to revoke them."""
-        from . import tokens
-
         async with self._store.lock(self._key):
             credentials = await self._stored()
             if credentials:
                 await self._store.save(self._key, {})
             self.current = None
         for credential in credentials.values():
-            try:
-                await tokens.revoke(self._web, credential)
-            except MCPError as error:
-                logger.warning("The token is forgotten, but was not revoked: %s", error)
+            await self._revoke(credential)
 
     def sync_auth_flow(self, request: httpx.Request) -> NoReturn:
         raise TypeError(f"{type(self).__name__} needs an httpx.AsyncClient.")
@@ -172,7 +171,7 @@ class StoredAuth(httpx.Auth):
         self, used: Credential | None, challenge: Challenge, again: bool, known: object
     ) -> bool:
         """Requests that are refused together share one renewal, and also its failure."""
-        async with self._lock:
+        async with self._step_up_lock if challenge.error == "insufficient_scope" else self._lock:
             if self._failure and self._failure is not known and self._failure[0] == challenge:
                 if self._failure[1]:
                     raise copy.copy(self._failure[1])
@@ -192,7 +191,7 @@ class StoredAuth(httpx.Auth):
         current = self.current
         if challenge.error == "insufficient_scope":
             # If we asked for these scopes before, the answer would be the same.
-            if current and challenge.scopes <= current.scopes:
+            if current and challenge.scopes <= self._asked:
                 return False
             return await self._grant(challenge, None)
         if again and current and current == self._granted:
@@ -223,15 +222,13 @@ class StoredAuth(httpx.Auth):
             if not (current and current.refresh_token):
                 return False
             form = {"grant_type": "refresh_token", "refresh_token": current.refresh_token}
-            client = current.client
-            if self._client and client:  # The configured secret may be newer than the stored one.
-                client = replace(self._client, auth_method=client.auth_method)
             # The old refresh token is spent once it is sent, so the new one must reach the store.
+            await self._save(current)  # which fails now if that cannot be written
             with trio.move_on_after(2 * TIMEOUT, shield=True):
                 try:
-                    fresh = await request_token(self._web, replace(current, client=client), form)
+                    fresh = await request_token(self._web, self._with_secrets(current), form)
                 except IssuerError as error:
-                    logger.info("%s", error)
+                    logger.warning("The token was not refreshed: %s", error)
                     if error.code == "invalid_grant":
                         await self._save(replace(current, refresh_token=None))
                     self._postponed = current
@@ -239,6 +236,25 @@ class StoredAuth(httpx.Auth):
                 self._refreshed = await self._save(fresh)
                 return True
         return False
+
+    async def _revoke(self, credential: Credential) -> None:
+        from .tokens import revoke
+
+        try:
+            await revoke(self._web, self._with_secrets(credential))
+        except MCPError as error:
+            logger.warning("The token is forgotten, but was not revoked: %s", error)
+
+    def _with_secrets(self, credential: Credential) -> Credential:
+        """Our client's secret may be newer than the stored one, and its key is never stored."""
+        if not self._is_own(credential) or not (self._client and credential.client):
+            return credential
+        client = replace(self._client, auth_method=credential.client.auth_method)
+        return replace(credential, client=client)
+
+    def _is_own(self, credential: Credential) -> bool:
+        own, client = self._client, credential.client
+        return own is None or (own.issuer, own.id) == (credential.issuer, client and client.id)
 
     async def _reload(self, stale: Credential | None, issuer: str | None = None) -> bool:
         """Load again, and say whether somebody has put a fresh credential in place of `stale`."""
@@ -249,9 +265,9 @@ class StoredAuth(httpx.Auth):
     async def _load(self, issuer: str | None = None) -> Credential | None:
         """Make the newest credential current. It must be from `issuer` and our client's, if set."""
         found = [each for each in (await self._stored()).values() if issuer in (None, each.issuer)]
-        if own := self._client:
-            found = [each for each in found if each.issuer == own.issuer]
-            found = [each for each in found if each.client and each.client.id == own.id]
+        found = [each for each in found if self._is_own(each)]
+        if self._dpop:
+            found = [each for each in found if each.token_type == "DPoP"]
         self.current = found[-1] if found else None
         return self.current
 

@@ -7,7 +7,8 @@ from typing import TypedDict, Unpack
 import httpx
 from msgspec.structs import replace
 
-from .._misuse import words
+from .._concurrency import call_back
+from .._misuse import expect, words
 from ..errors import AuthError
 from .discovery import Challenge, Discovery, Guess, IssuerMetadata, issuer_metadata
 from .flow import StoredAuth
@@ -16,7 +17,8 @@ from .tokens import Form, new_dpop_key, new_draft, request_token
 from .web import JSON, parse_url
 
 # A JWT, or a function that fetches a current one each time that a token is needed.
-Assertion = str | Callable[[], Awaitable[str]]
+Assertion = str | Callable[[], str | Awaitable[str]]
+_AN_ASSERTION = "a JWT or a function that returns one, such as path.read_text"
 
 _JWT_BEARER = "urn:ietf:params:oauth:grant-type:jwt-bearer"
 
@@ -51,7 +53,7 @@ class Grant(StoredAuth, ABC):
         ping = b'{"jsonrpc":"2.0","id":0,"method":"ping"}'
         async with self._lock:
             await self._load()
-            fetched = await self._web.send("POST", str(self._url), ping, headers)
+            fetched = await self._web.follow("POST", str(self._url), ping, headers)
             challenge = Challenge.of(fetched.headers)
             found = _, metadata = await self._discover(challenge)
             if fetched.status != 401 and isinstance(metadata, Guess):
@@ -77,8 +79,14 @@ class Grant(StoredAuth, ABC):
         if self._dpop or challenge.dpop or server.dpop_bound_access_tokens_required:
             draft = replace(draft, dpop_key=new_dpop_key())
         credential = await self._obtain(replace(draft, scopes=scopes), metadata)
+        if self._dpop and credential.token_type != "DPoP":
+            raise AuthError(f"{metadata.issuer!r} gave a token that is not bound to a key (dpop).")
         async with self._store.lock(self._key):
-            self._granted = await self._save(credential)
+            old = (await self._stored()).get(metadata.issuer)
+            self._granted, self._asked = await self._save(credential), scopes
+        # With the same client, the issuer might revoke the new token along with the old.
+        if old and old.client and credential.client and old.client.id != credential.client.id:
+            await self._revoke(old)
         return True
 
 
@@ -91,6 +99,7 @@ class ClientCredentials(Grant):
     def __init__(self, url: str, client: OAuthClient, **options: Unpack[GrantOptions]) -> None:
         options["store"] = options.get("store") or MemoryStore()
         super().__init__(url, client, **options)
+        self._key += f"#{client.id}"  # In a shared store, it must not take a person's place.
 
     async def _obtain(self, draft: Credential, metadata: IssuerMetadata) -> Credential:
         form = await self._form(draft) | {"scope": " ".join(sorted(draft.scopes))}
@@ -107,6 +116,7 @@ class WorkloadIdentity(ClientCredentials):
         self, url: str, client: OAuthClient, assertion: Assertion, **options: Unpack[GrantOptions]
     ) -> None:
         super().__init__(url, client, **options)
+        expect("assertion", assertion, str | Callable, _AN_ASSERTION)
         self._assertion = assertion
 
     async def _form(self, draft: Credential) -> Form:
@@ -132,6 +142,7 @@ class EnterpriseManaged(ClientCredentials):
         super().__init__(url, client, **options)
         self._web.trusted.add(parse_url(idp.issuer, ValueError).host)
         self._idp = idp
+        expect("id_token", id_token, str | Callable, _AN_ASSERTION)
         self._id_token = id_token
 
     async def _form(self, draft: Credential) -> Form:
@@ -150,4 +161,8 @@ class EnterpriseManaged(ClientCredentials):
 
 
 async def _current(assertion: Assertion) -> str:
-    return (assertion if isinstance(assertion, str) else await assertion()).strip()
+    try:
+        jwt: str = assertion if isinstance(assertion, str) else await call_back(assertion)
+    except OSError as error:
+        raise AuthError(f"The JWT to sign in with cannot be read: {error}") from None
+    return jwt.strip()

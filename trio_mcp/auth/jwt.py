@@ -136,7 +136,7 @@ class JWTVerifier(Verifier):
         url = self._jwks_url or (await issuer_metadata(self._web, self._issuer)).jwks_uri
         if not url:
             raise AuthError("Its metadata has no jwks_uri; pass jwks_url=.")
-        fetched = await self._web.get(url)
+        fetched = await self._web.follow("GET", url)
         if fetched.status != 200:
             raise AuthError(f"{fetched.url} answered HTTP {fetched.status}.")
         keys = []

@@ -101,7 +101,7 @@ class OAuth(Grant):
         if not metadata.registration_endpoint:
             raise AuthError(
                 f"{metadata.issuer!r} does not register clients on request. "
-                "Register one there, and give its id."
+                "Register one there, and give it as `client=`, or with --client-id and --issuer."
             )
         offered = metadata.token_endpoint_auth_methods_supported or _AUTH_METHODS
         method = next((method for method in _AUTH_METHODS if method in offered), "none")

@@ -14,6 +14,7 @@ import msgspec
 import platformdirs
 import trio
 
+from .._misuse import expect
 from ..errors import AuthError
 
 VERSION = 1
@@ -38,6 +39,10 @@ class OAuthClient(msgspec.Struct, frozen=True, omit_defaults=True):
     algorithm: str | None = None
     auth_method: str | None = None
 
+    def __post_init__(self) -> None:
+        expect("secret", self.secret, str | None, "a str")
+        expect("private_key", self.private_key, str | None, "the text of a PEM file")
+
     def __repr__(self) -> str:
         return f"OAuthClient(id={self.id!r}, issuer={self.issuer!r})"
 
@@ -48,7 +53,8 @@ class OAuthClient(msgspec.Struct, frozen=True, omit_defaults=True):
 class Credential(msgspec.Struct, frozen=True, omit_defaults=True):
     """A token and what it takes to renew it. A plain bearer token has no issuer.
 
-    `scopes` are those that were asked for. Times are Unix times.
+    `scopes` are those that were asked for, and `granted_scopes` the issuer's answer if it gave one.
+    Times are Unix times.
     """
 
     access_token: HeaderWord
@@ -64,6 +70,7 @@ class Credential(msgspec.Struct, frozen=True, omit_defaults=True):
     token_endpoint: str | None = None
     revocation_endpoint: str | None = None
     dpop_key: dict[str, Any] | None = None
+    granted_scopes: frozenset[str] | None = None
 
     def __repr__(self) -> str:
         return f"Credential(issuer={self.issuer!r}, expires_at={self.expires_at})"
@@ -140,7 +147,8 @@ class FileStore(CredentialStore):
     def _read(self) -> _File:
         with self._reporting():
             try:
-                text = self.path.read_text("utf-8-sig")
+                if not (text := self.path.read_text("utf-8-sig").strip()):
+                    return _File(VERSION, {})
                 if (version := msgspec.json.decode(text, type=_Header).version) != VERSION:
                     raise AuthError(f"{self.path} has format {version}; only {VERSION} is known.")
                 return msgspec.json.decode(text, type=_File)

@@ -4,7 +4,7 @@ import re
 import secrets
 import time
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import parse_qsl, urlencode
 
 import httpx
 import msgspec
@@ -17,6 +17,7 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from joserfc import errors, jwk, jwt
 from msgspec.structs import replace
 
+from .._misuse import words
 from ..errors import AuthError
 from .discovery import IssuerMetadata
 from .store import Credential, HeaderWord, OAuthClient
@@ -30,7 +31,9 @@ SECRET_BASIC, SECRET_POST = "client_secret_basic", "client_secret_post"
 
 Form = dict[str, str]
 
-_SECRET_FIELDS = ("code", "code_verifier", "refresh_token", "assertion", "subject_token", "token")
+_SECRET_FIELDS = words(
+    "code code_verifier refresh_token assertion client_assertion subject_token token"
+)
 _CURVES = {"P-256": "ES256", "P-384": "ES384", "P-521": "ES512", "Ed25519": "Ed25519"}
 
 
@@ -50,6 +53,7 @@ class _Token(msgspec.Struct):
     token_type: str = "Bearer"
     expires_in: float | None = None
     refresh_token: str | None = None
+    scope: str | list[str] | None = None
 
 
 def refusal(fetched: Fetched, *hidden: str | None) -> IssuerError | None:
@@ -108,6 +112,7 @@ async def request_token(web: Web, credential: Credential, form: Form) -> Credent
         expires_at=now + life if life else None,
         refresh_at=now + max(life - REFRESH_MARGIN, life / 2) if life else None,
         refresh_token=token.refresh_token or credential.refresh_token,
+        granted_scopes=credential.granted_scopes if token.scope is None else words(token.scope),
     )
 
 
@@ -127,7 +132,8 @@ async def _post(
     if credential.dpop_key:
         headers["DPoP"] = proof(credential.dpop_key, "POST", parse_url(url), nonce)
     fetched = await web.send("POST", url, body.encode(), headers)
-    error = refusal(fetched, client.secret, *(form.get(name) for name in _SECRET_FIELDS))
+    sent, basic = dict(parse_qsl(body)), headers.get("Authorization", "").removeprefix("Basic ")
+    error = refusal(fetched, client.secret, basic, *map(sent.get, _SECRET_FIELDS))
     if error is None:
         return fetched
     if error.code == "use_dpop_nonce" and nonce is None and "dpop-nonce" in fetched.headers:

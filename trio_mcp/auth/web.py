@@ -26,7 +26,14 @@ JSON = "application/json"
 
 T = TypeVar("T")
 
-stock_tls = functools.cache(httpx.create_ssl_context)
+
+@functools.cache
+def stock_tls(verify: bool) -> ssl.SSLContext:
+    try:
+        return httpx.create_ssl_context(verify)
+    except OSError as error:
+        reason = f"Cannot load the trusted certificates (see SSL_CERT_FILE): {error}"
+        raise TransportError(reason, may_have_run=False) from None
 
 
 def is_confidential(url: httpx.URL) -> bool:
@@ -116,15 +123,21 @@ class Web:
                 )
         return url
 
-    async def get(self, url: str) -> Fetched:
+    async def follow(
+        self, method: str, url: str, body: bytes = b"", headers: dict[str, str] | None = None
+    ) -> Fetched:
+        """A request that holds no secret, and its redirects. Only a GET may leave the origin."""
         for _ in range(MAX_REDIRECTS + 1):
-            fetched = await self.send("GET", url)
+            fetched = await self.send(method, url, body, headers)
             if not (300 <= fetched.status < 400 and "location" in fetched.headers):
                 return fetched
             try:
-                url = str(httpx.URL(url).join(fetched.headers["location"]))
+                moved = httpx.URL(url).join(fetched.headers["location"])
             except (httpx.InvalidURL, ValueError):
                 break
+            if method != "GET" and origin(moved) != origin(self._server):
+                return fetched
+            url = str(moved)
         raise AuthError(f"The redirects from {fetched.url} lead nowhere.")
 
     async def send(

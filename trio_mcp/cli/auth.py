@@ -11,8 +11,9 @@ import trio
 import typer
 
 from .. import auth
+from .._misuse import words
 from .target import Config, resolve
-from .text import one_line
+from .text import fail, note, one_line
 
 app = typer.Typer(help="Sign in to servers.", no_args_is_help=True)
 
@@ -53,6 +54,8 @@ def login(
     client = None
     if client_id and issuer:
         client = auth.OAuthClient(client_id, issuer, os.environ.get("TRIO_MCP_CLIENT_SECRET"))
+    if "authorization" in map(str.lower, resolve(target, config).headers):
+        fail(f"{target} has an Authorization header in {config}, which is sent instead. Remove it.")
     try:
         flow = auth.OAuth(
             _url(target, config),
@@ -71,6 +74,8 @@ def login(
     except ValueError as error:
         raise typer.BadParameter(str(error)) from None
     print("The token is saved." if token else "Signed in.")
+    if flow.current and (withheld := words(" ".join(scope or ())) - _scopes(flow.current)):
+        note(f"The issuer did not grant: {' '.join(sorted(withheld))}")
 
 
 @app.command()
@@ -94,13 +99,17 @@ def status(target: Target, config: Config = None) -> None:
         "token": f"{credential.token_type}{', with refresh' if credential.refresh_token else ''}",
         "issuer": credential.issuer,
         "client": credential.client.id if credential.client else "",
-        "scopes": " ".join(sorted(credential.scopes)),
+        "scopes": " ".join(sorted(_scopes(credential))),
         "expires": time.ctime(expires_at) if expires_at else "",
     }
     for name, value in facts.items():
         if value:
             print(f"{name:8}{one_line(value)}")
     raise typer.Exit(int(lapsed))
+
+
+def _scopes(credential: "auth.Credential") -> frozenset[str]:
+    return credential.scopes if credential.granted_scopes is None else credential.granted_scopes
 
 
 def _url(target: str, config: Path | None) -> str:
@@ -135,4 +144,8 @@ async def _show(browser: bool, url: str) -> str | None:
 def _read_paste() -> str | None:
     # Unbuffered: a thread left waiting in `sys.stdin` would abort the interpreter at exit.
     with open(0, "rb", buffering=0, closefd=False) as stdin:
-        return next((line.decode(errors="replace") for line in stdin if line.strip()), None)
+        for line in filter(bytes.strip, stdin):
+            if b"state=" in line:
+                return line.decode(errors="replace")
+            note("That is not it. Paste the whole address, which has `state=` in it.")
+    return None

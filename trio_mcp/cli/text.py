@@ -48,8 +48,8 @@ def explain(error: Exception) -> str:
         cause = next((line for line in reversed(lines) if "error" in line.lower()), lines[-1])
         lead = text.partition(". Its stderr")[0]
         return f"{lead}: {cause.strip().rstrip('.'):.500}. --wire shows all its stderr."
-    if isinstance(error, AuthError):
-        return text if "auth login" in text else f"{text}. Sign in with `trio-mcp auth login URL`."
+    if isinstance(error, AuthError) and error.status == 403:
+        return f"{text}. Ask for it with `trio-mcp auth login URL --scope NAME`."
     if isinstance(error, HTTPError):
         return f"{text:.300}. Check the URL: an endpoint's path is often /mcp."
     if text.startswith("Cannot listen"):
