@@ -286,6 +286,13 @@ def test_run_does_not_serve_a_file_without_the_auth_of_its_main_block(tmp_path):
     assert "main block" in cli("run", f"{path}:app", "--port", "0", status=1).stderr
 
 
+@pytest.mark.parametrize("options", ["tls=context", "**dict(tls=context)", "**{'tls': context}"])
+def test_run_does_not_serve_a_file_without_the_tls_of_its_main_block(tmp_path, options):
+    serve = f"given = dict({options})\n    trio.run(partial(trio_mcp.serve_http, app, **given))"
+    (path := tmp_path / "private.py").write_text(f"{OURS}{MAIN}{serve}")
+    assert "`tls`" in cli("run", path, "--port", "0", status=1).stderr
+
+
 @pytest.mark.parametrize("word", ['{"price": 19.90}', "price:=19.90", "price=19.90"])
 def test_a_number_keeps_its_digits(tmp_path, word):
     tool = "@app.tool\ndef pay(price: decimal.Decimal) -> str: return str(price)"

@@ -1,5 +1,7 @@
 """Two workers in one process, on a store that can be made to fail."""
 
+from functools import partial
+
 import pytest
 import trio
 from trio.testing import wait_all_tasks_blocked
@@ -104,6 +106,32 @@ async def test_a_relayed_request_has_the_same_user_and_time_to_finish(start, too
     direct = await (await start(servers[0], stop=stop)).using(authorization="Bearer t").session()
     relayed = (await start(servers[1])).using(**direct.headers)
     assert text_of((await relayed.post(*call("last"))).json()) == repr(user.claims)
+
+
+async def test_a_task_can_be_cancelled_while_its_worker_is_stopping(nursery):
+    store, stop, stopped = MemoryStore(), trio.Event(), trio.Event()
+    holder, other = (Server("a", store=store) for _ in range(2))
+
+    @holder.tool(task=True)
+    async def hang() -> None:
+        try:
+            await trio.sleep_forever()
+        finally:
+            stopped.set()
+
+    @holder.tool
+    async def last(id: str) -> None:
+        stop.set()
+        await wait_all_tasks_blocked()
+        await relayed.task(id).cancel()
+        await stopped.wait()
+
+    urls = [await nursery.start(partial(serve_http, holder, stop=stop))]
+    urls += [await nursery.start(serve_http, other)]
+    async with connect(urls[0]) as direct, connect(urls[1]) as relayed:
+        assert not (
+            await direct.call_tool("last", {"id": (await direct.start_tool("hang")).id})
+        ).text
 
 
 async def test_a_quiet_relayed_stream_lasts(sessions, mock_clock):

@@ -121,6 +121,24 @@ async def test_reads_that_come_together_share_one_look_at_the_lists(autojump_clo
         assert (methods.count("resources/list"), methods.count("resources/read")) == (1, 3)
 
 
+async def test_a_read_does_not_go_by_lists_that_are_older_than_itself(autojump_clock):
+    async def delay(ctx, call_next):
+        await trio.sleep(2 if ctx.method == "resources/list" else 0)
+        return await call_next(ctx)
+
+    servers = {"quick": Server("quick"), "slow": Server("slow", middleware=[delay])}
+    servers["quick"].resource("own://a", name="own")(lambda: "")
+    servers["slow"].resource("doc://{name}", name="any")(lambda name: "slow")
+    async with (
+        connect(Gateway(open_pool(targets=servers))) as client,
+        trio.open_nursery() as nursery,
+    ):
+        nursery.start_soon(client.read_resource, "doc://old")
+        await trio.sleep(1)
+        servers["quick"].resource("doc://new", name="new")(lambda: "quick")
+        assert (await client.read_resource("doc://new")).text == "quick"
+
+
 async def test_a_server_that_dies_comes_back_with_its_subscriptions(tmp_path, era):
     with proxy("stdio", "--config", config_file(tmp_path, a=FIXTURE)) as target:
         async with connect(target, era=era) as client, client.listen(uris=["note://a"]) as changes:

@@ -192,13 +192,14 @@ async def test_lookalike_templates_keep_their_own_scopes(server):
     server.resource("fs://{+p}/", name="folder")(lambda p: "open")
     server.resource("fs://{+p}", name="file", scopes="pay")(lambda p: "secret")
     server.resource("db://{+p}.key", name="key", scopes="pay")(lambda p: "secret")
+    server.resource("db://{+p}/private/", name="private", scopes="pay")(lambda p: "secret")
     server.resource("db://{+p}", name="any")(lambda p: "open")
     server.resource("db://Team/{p}", name="upper")(lambda p: "open")
     server.resource("db://team/{p}", name="lower", scopes="pay")(lambda p: "secret")
     async with testing.connect(server, user=READER) as client:
         for uri in ("fs://docs/", "db://Team/a", "db://a" + "\u0301\u0316" * 200_000):
             assert (await client.read_resource(uri)).text == "open"
-        for uri in ("db://%74eam/a", "db://a.key/"):
+        for uri in ("db://%74eam/a", "db://a.key/", "db://a/private", "db://a/private/."):
             with pytest.raises(MCPError, match="not found"):
                 await client.read_resource(uri)
 

@@ -347,6 +347,15 @@ async def test_a_toolbox_with_a_person_asks_before_its_own_destructive_tool():
         assert (await client.call_tool("wipe")).text == "ran"
 
 
+def test_an_exported_property_keeps_what_a_reference_says_of_it():
+    base = {"properties": {"n": {"type": "integer"}}}
+    branch = {"$ref": "#/$defs/base", "properties": {"n": {"description": "How many"}}}
+    schema, toolbox = {"type": "object", "$defs": {"base": base}, "allOf": [branch]}, Toolbox()
+    toolbox.add(lambda n: n, name="count", input_schema=schema)
+    properties = toolbox.for_anthropic()[0]["input_schema"]["properties"]
+    assert properties == {"n": {"type": "integer", "description": "How many"}}
+
+
 async def test_following_a_list_that_never_changes_only_adds_it():
     source, toolbox = Flaky(), Toolbox()
 

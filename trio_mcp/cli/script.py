@@ -52,9 +52,10 @@ def serve(spec: str, args: list[str], redis: str | None = None, **http_options: 
     def run_as_asked(server: Server, **own_options: Any) -> None:
         served.append(server)
         is_open = server.auth is None and not http_options.get("allow_anonymous")
-        if http_options and not is_main and _sets_tls(tree):
-            fail(f"{file} sets `tls` in its main block, which is not run here. Use python.")
-        if http_options and not is_main and is_open and "auth" in mentions | _keywords(tree):
+        settings = mentions | _keywords(tree) if http_options and not is_main else ()
+        if "tls" in settings:
+            fail(f"{file} speaks of `tls`, but its main block is not run here. Use python.")
+        if is_open and "auth" in settings:
             fail(
                 f"{file} speaks of `auth`, but its main block is not run here, and the server has "
                 "none. Set it outside that block, or pass --allow-anonymous."
@@ -92,13 +93,13 @@ def _mentions(tree: ast.AST) -> set[str]:
     return found
 
 
-def _keywords(tree: ast.AST) -> set[str | None]:
-    return {node.arg for node in ast.walk(tree) if isinstance(node, ast.keyword)}
-
-
-def _sets_tls(tree: ast.Module) -> bool:
-    calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
-    return any("tls" in _keywords(c) and {"run", "serve_http"} & _mentions(c) for c in calls)
+def _keywords(tree: ast.AST) -> set[object]:
+    """Those of calls, and the keys of dicts, which may become some."""
+    nodes = list(ast.walk(tree))
+    keys = [key for node in nodes if isinstance(node, ast.Dict) for key in node.keys]
+    keys += [node.slice for node in nodes if isinstance(node, ast.Subscript)]
+    named = {node.arg for node in nodes if isinstance(node, ast.keyword)}
+    return {*named, *(key.value for key in keys if isinstance(key, ast.Constant))}
 
 
 def _starts(tree: ast.Module) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import trio
 
-from .._backoff import Backoff
+from .._backoff import FIRST_DELAY, Backoff
 from .._concurrency import open_nursery
 from .._protocol.changes import Change, ChangeKind, offered
 from .._stream.pending import unsent
@@ -23,6 +23,8 @@ MAX_RESTARTS = 8
 _STEADY = 60.0
 # A call waits for a restart that begins within this time, and otherwise fails at once.
 _SOON = 1.0
+# A server that has stopped listening may still finish its calls, and a restart would cancel them.
+_DRAIN_TIME = 60.0
 
 
 @dataclass(eq=False, repr=False)
@@ -111,6 +113,7 @@ class Member:
                 # No tries of its own, which would keep a server's end from us meanwhile.
                 async with self.client._link.subscriptions.listen(wanted, Backoff(0)) as changes:
                     for change in wanted if has_begun else ():
+                        self.client._link.cache.invalidate(change)
                         put(change)
                     if not has_begun:
                         has_begun = True
@@ -169,13 +172,20 @@ class Member:
         """Over HTTP nothing says that a server has died, and a broken stream is only a hint."""
         while True:
             await self._doubt.wait()
-            self._doubt = trio.Event()
-            try:
-                await self.client.ping()
-            except MCPError as error:
-                # A server that answers with a status is there, and a restart would end its calls.
-                if isinstance(error, TransportError | AuthError) and type(error) is not HTTPError:
-                    self._lost(error)
+            self._doubt, deadline = trio.Event(), trio.current_time() + _DRAIN_TIME
+            while error := await self._find_loss():
+                if not self.client._link.is_busy or trio.current_time() > deadline:
+                    return self._lost(error)
+                await trio.sleep(FIRST_DELAY)
+
+    async def _find_loss(self) -> MCPError | None:
+        try:
+            await self.client.ping()
+        except MCPError as error:
+            # A server that answers with a status is there, and a restart would end its calls.
+            if isinstance(error, TransportError | AuthError) and type(error) is not HTTPError:
+                return error
+        return None
 
     async def _rest(self) -> None:
         """Report the loss, and wait until the next start is due or is asked for."""

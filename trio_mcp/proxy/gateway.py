@@ -44,7 +44,9 @@ class Gateway(Front):
         #: By kind and server, what that server last listed.
         self._listed: dict[str, dict[Member, list[Any]]] = {kind: {} for kind in LISTINGS}
         self._late: set[tuple[str, str]] = set()
+        #: The end of the next look at the lists, while that has not begun.
         self._surveyed: trio.Event | None = None
+        self._surveying = trio.Lock()
         #: By server, the URIs that it lists, and how those and its templates begin.
         self._uris: dict[Member, set[str]] = {}
         self._starts: dict[Member, set[str]] = {}
@@ -144,10 +146,10 @@ class Gateway(Front):
 
     async def _survey(self, done: trio.Event) -> None:
         """Once for all the reads that wait, and whether or not they stay."""
-        async with open_nursery() as nursery:
+        async with self._surveying, open_nursery() as nursery:
+            self._surveyed = None  # A later read may be of something newer than these lists.
             nursery.start_soon(self._gather, "resources")
             nursery.start_soon(self._gather, "resource_templates")
-        self._surveyed = None
         done.set()
 
     def _owners(self, ctx: RequestContext, uri: str) -> list[Member]:

@@ -175,12 +175,13 @@ class Resources:
         scopes, template = (resource := found[0]).scopes, resource.template
         start = len(resource.folded.prefix)
         for spelling in folded_spellings(uri, template.prefix) if template.required else ():
-            # A function may ignore a closing slash, unless its template tells folders by that.
+            # A function may ignore a closing slash, unless the templates tell folders by that.
             toggled = spelling[:-1] if spelling.endswith("/") else f"{spelling}/"
-            is_spare = spelling.endswith("/") and not template.suffix.endswith("/")
-            for text, shortest in ((spelling, start), (toggled, start if is_spare else start + 1)):
+            for text in (spelling, toggled):
                 for other, _ in self._folded.matches(text):
-                    if other is resource or len(other.folded.prefix) < shortest:
+                    if other is resource or len(other.folded.prefix) < start:
                         break
-                    scopes |= other.scopes
+                    tells_folders = template.suffix.endswith("/") or other.template.suffix == "/"
+                    if text is spelling or len(other.folded.prefix) > start or not tells_folders:
+                        scopes |= other.scopes
         return scopes

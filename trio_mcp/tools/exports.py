@@ -33,7 +33,10 @@ def _plain_root(schema: types.JSONObject) -> types.JSONObject:
     for keyword in _ALTERNATIVES:
         for branch in branches if isinstance(branches := schema.get(keyword), list) else ():
             target = resolve(schema, branch.get("$ref")) if isinstance(branch, dict) else None
-            for name, form in (_properties(target) | _properties(branch)).items():
+            inherited = _properties(target)
+            for name, form in (inherited | _properties(branch)).items():
+                if isinstance(base := inherited.get(name), dict) and isinstance(form, dict):
+                    form = base | form
                 forms.setdefault(name, {})[repr(form)] = form
     distinct = {name: list(each.values()) for name, each in forms.items()}
     properties = {name: {"anyOf": each} if each[1:] else each[0] for name, each in distinct.items()}

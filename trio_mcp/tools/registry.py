@@ -8,7 +8,7 @@ import trio
 
 from .. import types
 from .._concurrency import logger
-from ..errors import CapabilityError, MCPError, TransportError
+from ..errors import CapabilityError, MCPError
 from . import exports
 from .remote import Import, RemoteTool, Source, SourceOptions
 from .tool import LocalTool, Tool, ToolOptions
@@ -94,7 +94,7 @@ class Registry:
             try:
                 async for _ in changes:
                     await self._refresh_or_keep(client)
-            except TransportError as error:
+            except MCPError as error:
                 logger.warning("No longer following a server's tools: %s", error)
 
     async def _refresh_or_keep(self, client: Source) -> None:

@@ -113,7 +113,7 @@ async def serve_tunnel(endpoint: Endpoint, tunnel: Tunnel, first: bytes) -> None
         try:
             # Again, since a `User` may hold values that would not survive the way here.
             await endpoint.authenticate(request)
-            if endpoint.is_stopping and _is_request(request.body):
+            if endpoint.is_stopping and _starts_work(request.body):
                 # It could not finish. On 404, a legacy client sends it again in a new session.
                 status = 404 if headers.SESSION in request.headers else 503
                 raise Refusal(status, "The worker that the request belongs to is stopping.")
@@ -128,9 +128,10 @@ async def serve_tunnel(endpoint: Endpoint, tunnel: Tunnel, first: bytes) -> None
         tunnel.close()
 
 
-def _is_request(body: bytes) -> bool:
+def _starts_work(body: bytes) -> bool:
     with suppress(DecodeError):
-        return isinstance(codec.decode(body), codec.Request)
+        message = codec.decode(body)
+        return isinstance(message, codec.Request) and not message.method.startswith("tasks/")
     return False
 
 
