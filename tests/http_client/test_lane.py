@@ -8,11 +8,12 @@ import pytest
 import trio
 from trio.testing import wait_all_tasks_blocked
 
-from tests.http_client.scripted import text
+from tests.http_client.scripted import MODERN, text
 from trio_mcp import HTTP, MCPError, TransportError, connect
 from trio_mcp.types import Implementation
 
 pytestmark = pytest.mark.filterwarnings("error")
+LARGE = Implementation("x" * 20 * 2**20, "1")
 OK = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\n"
 
 
@@ -107,17 +108,33 @@ async def test_a_broken_response_fails_its_call_while_the_server_is_still_there(
         assert await client.list_tools() == []
 
 
-async def test_a_refusal_is_read_although_the_server_hung_up_on_the_body(nursery):
+async def serving(nursery, handler):
+    (listener,) = await nursery.start(partial(trio.serve_tcp, handler, 0, host="127.0.0.1"))
+    return f"http://127.0.0.1:{listener.socket.getsockname()[1]}/mcp"
+
+
+@pytest.mark.parametrize("then", [wait_all_tasks_blocked, trio.sleep_forever])
+async def test_a_refusal_is_read_although_the_server_takes_no_more_of_the_body(nursery, then):
     async def refuse(stream):
         await stream.receive_some(100)
         await stream.send_all(sized(b"Too large", b"HTTP/1.1 413 X\r\n"))
-        await wait_all_tasks_blocked()
+        await then()
 
-    (listener,) = await nursery.start(partial(trio.serve_tcp, refuse, 0, host="127.0.0.1"))
-    url = f"http://127.0.0.1:{listener.socket.getsockname()[1]}/mcp"
     with pytest.raises(MCPError, match=r"413.*Too large"):
-        async with connect(url, era="modern", info=Implementation("x" * 20 * 2**20, "1")):
+        async with connect(await serving(nursery, refuse), era="modern", info=LARGE):
             pass
+
+
+async def test_a_large_request_is_finished_although_its_response_has_begun(nursery):
+    async def answer_late(stream):
+        await stream.send_all(OK + b"\r\n")
+        while not (await stream.receive_some()).endswith(b"}"):
+            pass
+        result = {"supportedVersions": [MODERN], "capabilities": {}, "instructions": "Read"}
+        await stream.send_all(json.dumps({"jsonrpc": "2.0", "id": 1, "result": result}).encode())
+
+    async with connect(await serving(nursery, answer_late), info=LARGE) as client:
+        assert client.instructions == "Read"
 
 
 async def test_a_flow_cannot_break_a_header_in_two(modern):

@@ -71,6 +71,7 @@ async def test_no_secret_is_shown(modern, caplog, status):
         ({"headers": {f"X-Key: {SECRET}": ""}}, "name"),
         ({"headers": {"Content-Length": "1"}}, "cannot be set"),
         ({"proxy": f"ftp://a:{SECRET}@a.test"}, "proxy"),
+        ({"verify": "no-such.pem"}, "`verify`.*no-such.pem"),
         ({"client": object(), "verify": False}, "on that client"),
     ],
 )
@@ -147,6 +148,20 @@ async def test_redirects_come_to_an_end():
         return httpx.Response(307, headers={"Location": f"{request.url.path}x"})
 
     assert len(await call_stub(handler, "too many redirects")) == 6
+
+
+async def test_a_client_that_cannot_cancel_is_warned_of_once(caplog):
+    def handler(request):
+        result = {"supportedVersions": ["2026-07-28"], "capabilities": {}}
+        body = {"jsonrpc": "2.0", "id": json.loads(request.content)["id"], "result": result}
+        return httpx.Response(200, json=body, extensions={"http_version": b"HTTP/2"})
+
+    async with (
+        httpx.AsyncClient(transport=httpx.MockTransport(handler)) as http,
+        trio_mcp.connect(HTTP("https://a.test/mcp", client=http)) as client,
+    ):
+        await client.ping()
+    assert caplog.text.count("HTTP/2") == 1
 
 
 async def test_a_certificate_must_be_trusted(nursery, tmp_path):

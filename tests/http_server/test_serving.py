@@ -1,4 +1,6 @@
 import signal
+import socket
+import ssl
 import subprocess
 import sys
 from contextlib import asynccontextmanager
@@ -68,6 +70,45 @@ async def test_a_signal_with_streams_open_is_a_quiet_exit(number):
                 assert process.returncode == 0
         finally:
             process.kill()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_signal_ends_a_server_whose_lifespan_never_gets_going(workers):
+    stuck = "    print('waiting', flush=True)\n    await trio.sleep_forever()\n    yield"
+    program = PROGRAM.replace("    yield", stuck).replace("0.1", f"1, {workers=}, stateless=True")
+    with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as process:
+        try:
+            assert process.stdout.readline().startswith(b"waiting")
+            process.terminate()
+            assert process.wait(30) == 0
+        finally:
+            process.kill()
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"session_timeout": None}, "`session_timeout` takes a number"),
+        ({"max_body_size": "5"}, "`max_body_size` takes a number"),
+        ({"ping_intervall": 1}, "Unknown HTTP option: ping_intervall"),
+        ({"tls": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)}, "a client's context"),
+    ],
+)
+def test_a_setting_that_could_only_fail_later_is_refused_at_once(options, message, workers):
+    with pytest.raises((TypeError, ValueError), match=message):
+        trio_mcp.Server("a", stateless=True).run(port=0, workers=workers, **options)
+
+
+def test_a_limit_is_a_number():
+    with pytest.raises(TypeError, match=r"`grace`.*math\.inf"):
+        trio_mcp.Limits(grace=None)
+
+
+async def test_only_a_tcp_socket_is_served(tools):
+    with socket.socket(socket.AF_UNIX) as sock, pytest.raises(ValueError, match="TCP"):
+        await trio_mcp.serve_http(tools.server(), sock=sock)
 
 
 async def test_cancelling_stops_calls_before_the_lifespan_ends_and_frees_the_port(start, tools):

@@ -1,12 +1,15 @@
 import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
+import trio
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from trio_mcp import InvalidParamsError, Server, Toolbox, ToolError
+import trio_mcp
+from trio_mcp import InvalidParamsError, RPCError, Server, Toolbox, ToolError
 
 
 @pytest.fixture
@@ -67,6 +70,44 @@ async def test_failures_are_marked_on_both_sides_without_their_text(connect, pro
     kinds = [(span.attributes["error.type"], span.status.is_ok) for span in calls(spans)]
     assert kinds == [("tool_error", False)] * 2 + [("-32602", False)] * 2
     assert "secret" not in "".join(span.to_json() for span in spans.get_finished_spans())
+
+
+async def test_a_span_has_no_secret_of_a_uri_and_no_error_for_a_listener_that_left(
+    connect, provider, spans
+):
+    server = Server("notes", trace=provider)
+    server.resource("note://{+path}", name="note")(lambda path: path)
+    async with connect(server, trace=provider) as client, client.listen(resources=True):
+        with suppress(RPCError):
+            await client.read_resource("note://ann:secret@host/a#secret")
+    finished = spans.get_finished_spans()
+    assert {span.attributes.get("mcp.resource.uri") for span in finished} == {None, "note://host/a"}
+    assert all(span.status.is_ok for span in finished if span.name != "resources/read")
+
+
+FORKING = """
+import trio_mcp
+from opentelemetry.sdk.trace import TracerProvider, export
+
+provider = TracerProvider()
+provider.add_span_processor(export.BatchSpanProcessor(export.ConsoleSpanExporter(), 2048, 10**6))
+trio_mcp.Server("forking", trace=provider, stateless=True).run(port=0, workers=2)
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
+def test_a_forked_worker_exports_its_last_spans():
+    async def greet(url):
+        async with trio_mcp.connect(url):
+            pass
+
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", FORKING], **pipes) as process:
+        try:
+            trio.run(greet, process.stderr.readline().split()[3])
+        finally:
+            process.terminate()
+        assert "server/discover" in process.communicate(timeout=30)[0]
 
 
 def test_nothing_is_imported_while_tracing_is_off():

@@ -4,7 +4,7 @@ import logging
 import socket
 from contextvars import copy_context
 from dataclasses import dataclass, field
-from ssl import SSLContext
+from ssl import SSLContext, SSLError
 from typing import Any
 from urllib.parse import unquote
 
@@ -61,8 +61,9 @@ class Connection:
                     await self.stream.send_all(refusal(error.status, str(error)))
                 if not self.broken:
                     await self._tcp.aclose()
-        except (trio.BrokenResourceError, OSError):
-            pass
+        except (trio.BrokenResourceError, OSError) as error:
+            if isinstance(cause := error.__cause__, SSLError):
+                logger.info("TLS failed with %s: %s", self._peer[0], cause)
         finally:
             self.shared.held.discard(self)
             self.parser.close()

@@ -3,6 +3,7 @@
 Arguments, results, tokens and the text of errors are never recorded.
 """
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -36,8 +37,8 @@ class Tracer:
             title += f" {name[:200]}"
             attributes[_NAMED[method]] = name[:200]
         elif isinstance(name, str) and method.startswith("resources/"):
-            # A query or user part is where a URI would hold a secret.
-            scheme, mark, rest = name[:2000].partition("?")[0].partition("://")
+            # A query, fragment or user part is where a URI would hold a secret.
+            scheme, mark, rest = re.split("[?#]", name[:2000])[0].partition("://")
             authority, slash, path = rest.partition("/")
             host = authority.rpartition("@")[2]
             attributes["mcp.resource.uri"] = scheme + mark + host + slash + path
@@ -55,7 +56,9 @@ class Tracer:
             _set_error(span, str(error.code))
             raise
         except BaseException as error:
-            _set_error(span, type(error).__name__)
+            # To cancel it is the usual way to end a subscription.
+            if isinstance(error, Exception) or method != "subscriptions/listen":
+                _set_error(span, type(error).__name__)
             raise
         finally:
             context.detach(token)
@@ -77,6 +80,13 @@ class Span:
 
     def tool_failed(self) -> None:
         _set_error(self._inner, "tool_error")
+
+
+def flush(provider: Any) -> None:
+    """Export the spans that are still held back. Only the SDK's provider holds any."""
+    provider = trace.get_tracer_provider() if provider is True else provider
+    if hasattr(provider, "force_flush"):
+        provider.force_flush()
 
 
 def _set_error(span: trace.Span, kind: str) -> None:

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from .._misuse import expect_numbers
 from .._protocol.framing import MAX_MESSAGE_SIZE
 
 
@@ -20,3 +21,6 @@ class Limits(Struct, frozen=True, kw_only=True):
     max_subscriptions: int = 10_000
     #: Seconds that calls get to finish after the input ends, and that threads then get.
     grace: float = 2.0
+
+    def __post_init__(self) -> None:
+        expect_numbers(self)

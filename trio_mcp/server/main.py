@@ -23,9 +23,13 @@ def run(
         raise RuntimeError("Inside Trio, await serve_stdio(server) or serve_http(server) instead")
 
     async def serve() -> None:
-        stop = trio.Event()
+        stop, url = trio.Event(), None
         async with open_nursery() as nursery:
-            end = nursery.cancel_scope.cancel if port is None else stop.set
+
+            def end() -> None:
+                # Until HTTP is served there is nothing to drain, and a lifespan may be stuck.
+                (nursery.cancel_scope.cancel if url is None else stop.set)()
+
             if threading.current_thread() is threading.main_thread():
                 await nursery.start(_on_signal, end)
             if port is None:

@@ -102,6 +102,7 @@ class Server:
         self.limits = limits or Limits()
         self.store = store or MemoryStore()
         self.stateless = stateless
+        self.trace = trace
         self.reruns = Reruns(state_keys, self.limits.suspend_ttl)
         self.runtimes = Runtimes()
         self.result_meta = {SERVER_INFO: msgspec.Raw(codec.encode(self.info))}

@@ -10,8 +10,7 @@ import traceback
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from .http.serve import listen, url_of
-from .http.settings import Settings
+from .http.serve import checked_app, listen, url_of
 from .main import announce, run
 from .server import Server
 from .store import MemoryStore
@@ -35,9 +34,10 @@ def supervise(server: Server, workers: int, port: int | None, options: dict[str,
         )
     if sys.platform == "win32":
         raise ValueError("Windows cannot fork workers: run one server for each port instead")
-    host, anonymous = options.get("host", "127.0.0.1"), options.get("allow_anonymous", False)
-    with listen(server, host, port, anonymous) as listening:
-        announce(server, url_of(listening, options.get("tls"), options.get("path", Settings.path)))
+    host, given = options.pop("host", "127.0.0.1"), options.pop("sock", None)
+    settings = checked_app(server, **options).settings
+    with given or listen(server, host, port, settings.allow_anonymous) as listening:
+        announce(server, url_of(listening, options.get("tls"), settings.path))
         if sys.platform != "win32":  # as the type checker cannot tell from above
             _keep_running(server, workers, port, options | {"sock": listening})
 
@@ -96,6 +96,10 @@ if sys.platform != "win32":
         try:
             threading.Thread(target=follow_parent, daemon=True).start()
             run(server, port, options, quiet=True)
+            if server.trace:  # Exit hooks do not run here, since most are the parent's.
+                from .._protocol.tracing import flush
+
+                flush(server.trace)
             code = 0
         except BaseException:
             traceback.print_exc()

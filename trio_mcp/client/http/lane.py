@@ -16,6 +16,7 @@ import httptools
 import httpx
 import trio
 
+from ..._concurrency import open_nursery
 from ..._httpd.asgi import Headers
 from ..._httpd.messages import encode_head, writes_for
 from ..._httpd.stream import RECEIVE_SIZE, DirectStream
@@ -50,17 +51,25 @@ class DirectLane(httpx.AsyncBaseTransport):
             raise httpx.LocalProtocolError(str(error)) from None
         if self._tcp is None or time.monotonic() > self._usable_until or not self._tcp.is_quiet():
             await self._connect(request.url)
-        # A server may refuse a request and hang up before it has read the body.
-        with suppress(trio.BrokenResourceError):
-            for data in writes_for([head, await request.aread()]):
-                await self._stream.send_all(data)
         reply = _Reply(self._stream, self._replied)
-        while reply.head is None:
-            await reply.read()
-        return httpx.Response(reply.status, headers=reply.head, stream=reply)
+        if len(writes := writes_for([head, await request.aread()])) == 1:
+            await self._write(writes)
+            return await reply.begin()
+        # A server may refuse a large request and stop reading it.
+        async with open_nursery() as nursery:
+            nursery.start_soon(self._write, writes)
+            if not (response := await reply.begin()).is_success:
+                reply.keeps_alive = False
+                nursery.cancel_scope.cancel()
+        return response
 
     async def aclose(self) -> None:
         self._close()
+
+    async def _write(self, writes: list[bytes]) -> None:
+        with suppress(trio.BrokenResourceError):  # The server may have said why it hung up.
+            for data in writes:
+                await self._stream.send_all(data)
 
     def _close(self) -> None:
         if self._tcp is not None:
@@ -96,8 +105,8 @@ class DirectLane(httpx.AsyncBaseTransport):
 class _Reply(httpx.AsyncByteStream):
     """One response as it arrives. When it is closed, `done` hears whether its socket may go on."""
 
-    head: Headers | None = None
-    _is_complete = _keeps_alive = False
+    keeps_alive = _is_complete = False
+    _response: httpx.Response | None = None
     #: Raised only once what came before it has been read.
     _error: Exception | None = None
 
@@ -109,6 +118,11 @@ class _Reply(httpx.AsyncByteStream):
         self._parser = httptools.HttpResponseParser(self)
         self._parser.set_dangerous_leniencies(lenient_optional_cr_before_lf=True)
 
+    async def begin(self) -> httpx.Response:
+        while self._response is None:
+            await self._read()
+        return self._response
+
     def __aiter__(self) -> Self:
         return self
 
@@ -116,22 +130,22 @@ class _Reply(httpx.AsyncByteStream):
         while not self._body:
             if self._is_complete:
                 raise StopAsyncIteration
-            await self.read()
+            await self._read()
         body, self._body = self._body, []
         return b"".join(body)
 
     async def aclose(self) -> None:
-        self._done(self._is_complete and self._keeps_alive and self._error is None)
+        self._done(self._is_complete and self.keeps_alive and self._error is None)
         self._error = httpx.StreamClosed()
-        del self._parser  # which breaks the cycle through httptools
+        del self._parser, self._response  # Both refer back to this.
 
-    async def read(self) -> None:
+    async def _read(self) -> None:
         if self._error is not None:
             raise self._error
         if data := await self._stream.receive_some(RECEIVE_SIZE):
             return self._feed(data)
         names = {name.lower() for name, _ in self._fields}
-        if self.head is None or names & {b"content-length", b"transfer-encoding"}:
+        if self._response is None or names & {b"content-length", b"transfer-encoding"}:
             raise httpx.RemoteProtocolError("The server hung up before the end of its response")
         self._is_complete = True
 
@@ -156,13 +170,13 @@ class _Reply(httpx.AsyncByteStream):
         self._fields.append((name, value.rstrip()))
 
     def on_headers_complete(self) -> None:
-        self.status = self._parser.get_status_code()
-        if self.status >= 200:
-            self.head, self._keeps_alive = self._fields.copy(), self._parser.should_keep_alive()
+        if (status := self._parser.get_status_code()) >= 200:
+            self._response = httpx.Response(status, headers=self._fields, stream=self)
+            self.keeps_alive = self._parser.should_keep_alive()
 
     def on_body(self, part: bytes) -> None:
         self._body.append(part)
         self._since_body = 0
 
     def on_message_complete(self) -> None:
-        self._is_complete = self.head is not None
+        self._is_complete = self._response is not None

@@ -13,6 +13,7 @@ from urllib.request import getproxies, proxy_bypass
 
 import httpx
 
+from ..._concurrency import logger
 from ..._protocol.hosts import is_loopback
 from ...auth.web import stock_tls
 from ...errors import MCPError
@@ -54,7 +55,7 @@ class Network:
         self._own: httpx.AsyncClient | None = None
         self._idle: deque[tuple[float, Lane]] = deque()
         self._cookies = httpx.Cookies()  # Load balancers tie a session to a server with these.
-        self._has_cookies = self._is_closed = False
+        self._has_cookies = self._has_warned = self._is_closed = False
         if given is None:
             self._route = proxy or _proxy_from_environment(url)
             # Loading the trusted certificates takes longer than the rest of connecting.
@@ -128,6 +129,9 @@ class Network:
         earlier = [] if keeps_cookies else list(client.cookies.jar)
         # A plain `Auth` sets aside the client's own, which the caller has applied.
         raw = await client.send(request, stream=True, auth=httpx.Auth(), follow_redirects=False)
+        if raw.http_version == "HTTP/2" and not self._has_warned:
+            self._has_warned = True
+            logger.warning("httpx cannot cancel a request on HTTP/2: pass a client without http2")
         if not keeps_cookies and "set-cookie" in raw.headers:
             client.cookies.clear()  # httpx has stored them already.
             for cookie in earlier:

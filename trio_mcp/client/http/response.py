@@ -25,7 +25,8 @@ _UNSENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.Pr
 
 def failed(error: Exception, url: httpx.URL) -> TransportError:
     """Our error for one that httpx, or a transport under it, has raised."""
-    if isinstance(error, httpx.LocalProtocolError):  # Its text would quote the header.
+    is_local = isinstance(error, httpx.LocalProtocolError)
+    if is_local and "header" in str(error).lower():  # The text would quote it.
         return TransportError(f"A header for {bare(url)} is not valid", may_have_run=False)
     cause: BaseException = error
     for _ in range(8):  # httpx often leaves the reason to the error beneath.
@@ -33,8 +34,8 @@ def failed(error: Exception, url: httpx.URL) -> TransportError:
             break
         inner = cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else None
         cause = inner or cause.__cause__ or cause.__context__ or cause
-    reason = str(cause if isinstance(cause, OSError) else error) or type(error).__name__
-    is_unsent = isinstance(error, _UNSENT)
+    reason = str(cause if isinstance(cause, OSError) else error) or type(cause).__name__
+    is_unsent = is_local or isinstance(error, _UNSENT)
     what = "Cannot connect to" if is_unsent else "Lost the connection to"
     return TransportError(f"{what} {bare(url)}: {reason:.300}", may_have_run=not is_unsent)
 
@@ -125,7 +126,8 @@ class HTTPResponse:
         if message := rpc_error(text.encode()):
             error.args = (f"HTTP {self.status}: {message.error.message[:_SHOWN]!r}",)
         if self.status == 401:
-            advice = f"Check the token, or sign in with `trio-mcp auth login {bare(request.url)}`"
+            url = bare(request.url) + ("?..." if request.url.query else "")
+            advice = f"Check the token, or sign in with `trio-mcp auth login {url}`"
         elif self.status == 403 and Challenge.of(headers).error == "insufficient_scope":
             advice = "The token lacks a scope (insufficient_scope)"
         else:

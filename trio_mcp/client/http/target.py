@@ -65,7 +65,12 @@ class HTTP:
         elif auth is None and parsed.userinfo:
             auth = httpx.BasicAuth(parsed.username, parsed.password)
         if not isinstance(verify, bool | ssl.SSLContext):
-            verify = ssl.create_default_context(cafile=verify)
+            try:
+                verify = ssl.create_default_context(cafile=verify)
+            except OSError as error:
+                raise ValueError(
+                    f"`verify` is no file of certificates: {verify}: {error}"
+                ) from None
         self._auth, self._verify, self._proxy, self._client = auth, verify, proxy, client
 
     @property
@@ -90,7 +95,6 @@ class HTTP:
             await transport.session.end()
 
     def _default_auth(self, network: Network) -> httpx.Auth | None:
-
         client = self._client
         if "authorization" in self._headers:
             return None

@@ -1,7 +1,7 @@
 """Serving HTTP with the built-in runner."""
 
 import socket
-from ssl import SSLContext
+from ssl import PROTOCOL_TLS_CLIENT, SSLContext
 from typing import Any
 
 import trio
@@ -14,7 +14,7 @@ from ...errors import TransportError
 from ..runtime import running
 from ..server import Server
 from .access import exposed_at
-from .app import asgi_app
+from .app import HTTPApp, asgi_app
 
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
@@ -39,10 +39,11 @@ async def serve_http(
     calls `shutdown_timeout` seconds to finish, and then returns.
     """
     await trio.lowlevel.checkpoint()
-    expect("tls", tls, SSLContext | None, "an ssl.SSLContext with the certificate loaded")
-    app = asgi_app(server, **settings)
+    app = checked_app(server, tls, **settings)
     allow_anonymous = app.settings.allow_anonymous
     if sock is not None:
+        if sock.family not in (socket.AF_INET, socket.AF_INET6):
+            raise ValueError("`sock` must be a TCP socket. For another kind, use Hypercorn.")
         _check_exposure(server, sock.getsockname()[0], allow_anonymous)
     with sock or listen(server, host, port, allow_anonymous) as listening:
         async with running(server, is_shared=True) as runtime, open_nursery() as nursery:
@@ -53,6 +54,13 @@ async def serve_http(
                 task_status.started(url_of(listening, tls, app.settings.path))
                 await serve(app, listening, settings=app.settings, tls=tls, stop=stop)
             nursery.cancel_scope.cancel()
+
+
+def checked_app(server: Server, tls: SSLContext | None = None, **settings: Any) -> HTTPApp:
+    expect("tls", tls, SSLContext | None, "an ssl.SSLContext with the certificate loaded")
+    if tls is not None and tls.protocol == PROTOCOL_TLS_CLIENT:
+        raise ValueError("`tls` is a client's context. Make it with ssl.Purpose.CLIENT_AUTH.")
+    return asgi_app(server, **settings)
 
 
 def listen(server: Server, host: str, port: int, allow_anonymous: bool) -> socket.socket:

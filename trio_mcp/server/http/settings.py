@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from ..._httpd.settings import RunnerSettings
+from ..._misuse import expect_numbers
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +27,7 @@ class Settings(RunnerSettings):
     ping_interval: float = 15
 
     def __post_init__(self) -> None:
+        expect_numbers(self)
         for path in (self.path, self.health_path or "/"):
             if not path.startswith("/"):
                 raise ValueError(f"A path starts with a slash, and {path!r} does not.")
