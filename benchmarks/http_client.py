@@ -5,7 +5,7 @@ client checks results against the tool's output schema.
 from contextlib import contextmanager
 from functools import partial
 
-from benchmarks.harness import MCP, OURS, Row, Target
+from benchmarks.harness import MCP, OURS, TYPESCRIPT, Row, Target
 from benchmarks.harness.clients import CLIENTS, client_process
 from benchmarks.harness.servers import SERVERS, serving
 
@@ -18,7 +18,9 @@ def calls(name, in_flight):
 
 def row(in_flight, target):
     sides = {name: calls(name, in_flight) for name in CLIENTS}
-    return Row(f"HTTP client, {in_flight} in flight", "calls/s", sides, [target])
+    return Row(
+        f"HTTP client, {in_flight} in flight", "calls/s", sides, [target, Target(2, TYPESCRIPT)]
+    )
 
 
 def rows():
