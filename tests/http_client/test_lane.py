@@ -1,6 +1,8 @@
 """HTTP/1.1 as servers really speak it, and the sockets that carry it."""
 
 import json
+import socket
+import struct
 from functools import partial
 
 import httpx
@@ -9,6 +11,7 @@ import trio
 from trio.testing import wait_all_tasks_blocked
 
 from tests.http_client.scripted import MODERN, text
+from tests.httpd.sockets import tls_contexts
 from trio_mcp import HTTP, MCPError, TransportError, connect
 from trio_mcp.types import Implementation
 
@@ -43,6 +46,8 @@ FORMS = {
     "with bare line feeds": (lambda body: sized(body).replace(b"\r", b""), True),
     "with no reason": (lambda body: sized(body).replace(b" OK", b""), True),
     "with padded values": (lambda body: sized(body).replace(b"json", b"json \t", 1), True),
+    "with a folded value": (lambda body: sized(body, OK + b"a: b\r\n c\x7f\r\n"), True),
+    "with a padded chunk size": (lambda body: chunked(body).replace(b";a=b", b"  "), True),
     "up to the end": (lambda body: OK + b"\r\n" + body, False),
     "in version 1.0": (lambda body: sized(body).replace(b"1.1", b"1.0", 1), False),
     "saying close": (lambda body: sized(body, OK + b"Connection: close\r\n"), False),
@@ -79,6 +84,12 @@ async def test_a_socket_that_the_server_closed_while_it_was_idle_is_not_used(mod
             await modern.until(lambda: modern.open_sockets == 0)
 
 
+async def test_a_socket_that_we_said_would_close_is_not_used_again(modern):
+    async with connect(HTTP(modern.url, headers={"Connection": "Close"})) as client:
+        await client.call_tool("a")
+    assert modern.sockets == 2
+
+
 BROKEN = {
     "endless headers": (lambda _: OK + b"a: b\r\n" * 30_000, "headers exceed"),
     "an endless header": (lambda _: OK + b"a: " + b"b" * 200_000, "headers exceed"),
@@ -111,6 +122,52 @@ async def test_a_broken_response_fails_its_call_while_the_server_is_still_there(
 async def serving(nursery, handler):
     (listener,) = await nursery.start(partial(trio.serve_tcp, handler, 0, host="127.0.0.1"))
     return f"http://127.0.0.1:{listener.socket.getsockname()[1]}/mcp"
+
+
+async def test_the_text_of_an_early_refusal_is_read_over_tls(nursery, tmp_path):
+    async def refuse(plain):
+        stream = trio.SSLStream(plain, ours, server_side=True, https_compatible=True)
+        await stream.receive_some(100)
+        await stream.send_all(b"HTTP/1.1 413 X\r\ncontent-length: 9\r\n\r\n")
+        await wait_all_tasks_blocked()
+        await stream.send_all(b"Too large")
+        await trio.sleep_forever()
+
+    ours, theirs = tls_contexts(tmp_path)
+    target = HTTP((await serving(nursery, refuse)).replace("http", "https"), verify=theirs)
+    with pytest.raises(MCPError, match=r"413.*Too large"):
+        async with connect(target, era="modern", info=LARGE):
+            pass
+
+
+async def test_a_response_that_breaks_while_a_flow_reads_it_is_our_error(modern):
+    class Reading(httpx.Auth):
+        requires_response_body = True
+
+    @modern.on("tools/call")
+    async def _(request):
+        await request.begin(b"data")
+        request.stream.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        await wait_all_tasks_blocked()
+
+    async with connect(HTTP(modern.url, auth=Reading())) as client:
+        with pytest.raises(TransportError, match="reset"):
+            await client.call_tool("a")
+
+
+async def test_a_flow_may_cancel_the_call_or_replace_its_body(modern):
+    def sign(request):
+        if b"never" in request.content:
+            scope.cancel()
+        request.stream = httpx.ByteStream(body := request.content.replace(b"old", b"newer"))
+        request.headers["content-length"] = str(len(body))
+        return request
+
+    async with connect(HTTP(modern.url, auth=httpx.FunctionAuth(sign))) as client:
+        with trio.CancelScope() as scope:
+            await client.call_tool("never")
+        assert (await client.call_tool("old")).text == "newer"
+    assert len(modern.seen("tools/call")) == 1
 
 
 @pytest.mark.parametrize("then", [wait_all_tasks_blocked, trio.sleep_forever])

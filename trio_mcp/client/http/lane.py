@@ -20,6 +20,7 @@ from ..._concurrency import open_nursery
 from ..._httpd.asgi import Headers
 from ..._httpd.messages import encode_head, writes_for
 from ..._httpd.stream import RECEIVE_SIZE, DirectStream
+from .response import ERROR_TIME
 
 CONNECT_TIME = 30.0
 # Under the five seconds of common servers, which could else close a socket as we write to it.
@@ -34,8 +35,6 @@ _MAX_HEAD_SIZE = 2**17
 
 
 class DirectLane(httpx.AsyncBaseTransport):
-    """It takes neither HEAD nor a chunked request."""
-
     _tcp: DirectStream | None = None
     _stream: trio.abc.Stream
     _usable_until = -math.inf
@@ -43,16 +42,28 @@ class DirectLane(httpx.AsyncBaseTransport):
     def __init__(self, tls: ssl.SSLContext) -> None:
         self._tls = tls
 
+    @staticmethod
+    def takes(request: httpx.Request) -> bool:
+        """Whether a request is like our own. An auth flow may make any."""
+        return isinstance(request.stream, httpx.ByteStream) and not (
+            request.method == "HEAD"
+            or "transfer-encoding" in request.headers
+            or request.extensions.get("timeout", {}).get("read")
+        )
+
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         line = b"%b %b HTTP/1.1" % (request.method.encode(), request.url.raw_path)
+        assert isinstance(request.stream, httpx.ByteStream)
         try:
-            head = encode_head(line, request.headers.raw)
+            writes = writes_for([encode_head(line, request.headers.raw), *request.stream])
         except ValueError as error:
             raise httpx.LocalProtocolError(str(error)) from None
         if self._tcp is None or time.monotonic() > self._usable_until or not self._tcp.is_quiet():
             await self._connect(request.url)
+        await trio.lowlevel.checkpoint_if_cancelled()
         reply = _Reply(self._stream, self._replied)
-        if len(writes := writes_for([head, await request.aread()])) == 1:
+        reply.keeps_alive = "close" not in request.headers.get("connection", "").lower()
+        if len(writes) == 1:
             await self._write(writes)
             return await reply.begin()
         # A server may refuse a large request and stop reading it.
@@ -60,6 +71,7 @@ class DirectLane(httpx.AsyncBaseTransport):
             nursery.start_soon(self._write, writes)
             if not (response := await reply.begin()).is_success:
                 reply.keeps_alive = False
+                await reply.read_ahead()  # TLS cannot be read once a write has been cancelled.
                 nursery.cancel_scope.cancel()
         return response
 
@@ -105,7 +117,8 @@ class DirectLane(httpx.AsyncBaseTransport):
 class _Reply(httpx.AsyncByteStream):
     """One response as it arrives. When it is closed, `done` hears whether its socket may go on."""
 
-    keeps_alive = _is_complete = False
+    keeps_alive = True
+    _is_complete = False
     _response: httpx.Response | None = None
     #: Raised only once what came before it has been read.
     _error: Exception | None = None
@@ -116,12 +129,23 @@ class _Reply(httpx.AsyncByteStream):
         self._body: list[bytes] = []
         self._since_body = 0
         self._parser = httptools.HttpResponseParser(self)
-        self._parser.set_dangerous_leniencies(lenient_optional_cr_before_lf=True)
+        # These endanger only a program that passes messages on.
+        self._parser.set_dangerous_leniencies(
+            lenient_headers=True,
+            lenient_optional_cr_before_lf=True,
+            lenient_spaces_after_chunk_size=True,
+        )
 
     async def begin(self) -> httpx.Response:
         while self._response is None:
             await self._read()
         return self._response
+
+    async def read_ahead(self) -> None:
+        """Take in as much of the body as an error's is worth."""
+        with trio.move_on_after(ERROR_TIME), suppress(httpx.TransportError):
+            while not self._is_complete and sum(map(len, self._body)) < RECEIVE_SIZE:
+                await self._read()
 
     def __aiter__(self) -> Self:
         return self
@@ -142,7 +166,12 @@ class _Reply(httpx.AsyncByteStream):
     async def _read(self) -> None:
         if self._error is not None:
             raise self._error
-        if data := await self._stream.receive_some(RECEIVE_SIZE):
+        try:
+            data = await self._stream.receive_some(RECEIVE_SIZE)
+        except trio.BrokenResourceError as error:
+            self._error = httpx.ReadError(str(error))
+            raise self._error from error
+        if data:
             return self._feed(data)
         names = {name.lower() for name, _ in self._fields}
         if self._response is None or names & {b"content-length", b"transfer-encoding"}:
@@ -172,7 +201,7 @@ class _Reply(httpx.AsyncByteStream):
     def on_headers_complete(self) -> None:
         if (status := self._parser.get_status_code()) >= 200:
             self._response = httpx.Response(status, headers=self._fields, stream=self)
-            self.keeps_alive = self._parser.should_keep_alive()
+            self.keeps_alive &= self._parser.should_keep_alive()
 
     def on_body(self, part: bytes) -> None:
         self._body.append(part)

@@ -101,10 +101,7 @@ class Network:
     ) -> HTTPResponse:
         """The response, with its body unread."""
         try:
-            # An auth flow may ask for any request, and a lane takes only those like our own.
-            is_odd = type(request.stream) is not _Body and (
-                request.method == "HEAD" or "transfer-encoding" in request.headers
-            )
+            is_odd = type(request.stream) is not _Body and not DirectLane.takes(request)
             if self._given is not None or not is_ours or is_odd:
                 return await self._send_by_client(request, keeps_cookies)
             lane = self._idle.pop()[1] if self._idle else self._new_lane()

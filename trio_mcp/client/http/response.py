@@ -19,7 +19,7 @@ _SHOWN = 1000
 _NO_SECRET = ("accept", "content-", "host", "mcp-", "origin", "user-agent")
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 # Seconds for the body of an error, and for the end of a body that holds nothing more for us.
-_ERROR_TIME, _END_TIME = 2.0, 0.25
+ERROR_TIME, _END_TIME = 2.0, 0.25
 _UNSENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
 
 
@@ -109,7 +109,7 @@ class HTTPResponse:
         """As much of an error's body as is worth waiting for."""
         if self._start is None:
             self._start = b""
-            with trio.move_on_after(_ERROR_TIME), suppress(MCPError):
+            with trio.move_on_after(ERROR_TIME), suppress(MCPError):
                 while len(self._start) < _CHUNK and (chunk := await self.receive()):
                     self._start += chunk
         return self._start
