@@ -48,6 +48,18 @@ def judge(sent, received, revision="2025-11-25"):
     return {violation.check for violation in ledger.violations if violation.fails} | silent
 
 
+@pytest.mark.parametrize("number", [2**63 - 1, 2**63])
+async def test_a_tool_that_fails_on_an_integer_of_any_size_is_warned_of(number):
+    ledger = Judge(Catalog("2025-11-25", {"tools": {}}), "2025-11-25")
+    ledger.begin(Case([]))
+    ledger.enter(ledger.read(Message(encode(call(arguments={"id": number})))))
+    content = [{"type": "text", "text": "t failed with an internal error"}]
+    ledger.received(encode(done(content=content, isError=True)))
+    assert [(found.check, found.fails) for found in ledger.violations] == [
+        ("internal-error", False)
+    ]
+
+
 ALLOWED = {
     "silence on garbage": ([b"{"], []),
     "silence on an unreadable id": ([call(1.5), call(None), call(2**53 + 1)], []),

@@ -48,6 +48,7 @@ _FAMILIAR = re.compile(
     r"|ping|initialize|server/discover|resources/(un)?subscribe"
 )
 INVALID_PARAMS = "invalid params"
+EXTREME_NUMBER = "an extreme number"
 LARGE_ID = "a large id"
 RESPONSE = "a response"
 INVALID_ENVELOPE = "an invalid envelope"
@@ -129,6 +130,10 @@ class Sent:
             return f"HTTP {self.message.verb}"
         if self.id is ABSENT:
             return "a cancellation" if self.method == CANCELLED else "a notification"
+        return self.call
+
+    @property
+    def call(self) -> str:
         return f"{self.method} {self.name}".strip()[:100]
 
 
@@ -150,9 +155,7 @@ def _parse(data: bytes) -> tuple[Any, str]:
             return value, "deep nesting"
         if value is ABSENT or re.search(rb"[\0-\x1f]|NaN|Infinity", data):
             return value, "invalid JSON"
-        return value, "an extreme number" if re.search(
-            rb"\d{99}|\de\d{3}", data
-        ) else "bad encoding"
+        return value, EXTREME_NUMBER if re.search(rb"\d{99}|\de\d{3}", data) else "bad encoding"
     if len(data) > HUGE:
         return value, "a huge message"
     if data.count(b"[") + data.count(b"{") > _DEEP and any(len(p) > _DEEP for p, _ in walk(value)):
@@ -160,7 +163,7 @@ def _parse(data: bytes) -> tuple[Any, str]:
     if _LONG_NUMBER.search(data) and any(
         type(part) is int and not -(2**63) <= part < 2**63 for _, part in walk(value)
     ):
-        return value, "an extreme number"
+        return value, EXTREME_NUMBER
     if encode(value) != data:
         if re.search(rb"[\r\n]", data.removesuffix(b"\r")):
             return value, "a line break"

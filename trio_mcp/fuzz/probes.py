@@ -138,7 +138,9 @@ class Kit:
     def carrying(self, raw: bytes, dice: Dice) -> Iterator[bytes]:
         """Requests with `raw` in place of a value: one that is ignored, and one that is used."""
         yield _fill(put(self.writer.ping(), ("params", "x"), _HOLE), raw)
-        for subject in dice.sample(self.quick, len(self.quick)):
+        subjects = dice.sample(self.quick, len(self.quick))
+        # A tool that writes might keep a large value, which would slow down the rest of the run.
+        for subject in sorted(subjects, key=lambda s: len(raw) > 2**16 and not s.read_only):
             arguments = subject.bases[-1]
             texts = [name for name, value in arguments.items() if value == "a"]
             if subject.method == "tools/call" and (texts or not raw.startswith(b'"')):

@@ -11,7 +11,7 @@ from .answers import NEEDS
 from .case import ABSENT, CALLS, CAPABILITIES, LEGACY, LISTS, MODERN, dig
 from .catalog import Catalog
 from .checks import Violation
-from .expect import INVALID_ENVELOPE, Sent, right_headers
+from .expect import EXTREME_NUMBER, INVALID_ENVELOPE, Sent, right_headers
 
 _BUSY = re.compile(r"rate.?limit|busy|too many|overload|capacity|try again", re.IGNORECASE)
 _MASKED = re.compile(r"failed with an internal error")
@@ -84,6 +84,8 @@ def judge_result(sent: Sent, result: Any, revision: str, catalog: Catalog) -> It
         # Members that JSON-RPC does not know are harmless. A wrong or missing version is not.
         if sent.flaw == INVALID_ENVELOPE and b'"jsonrpc":"2.0"' not in sent.message.data:
             yield Violation("malformed-request", "served", "A wrong jsonrpc member got a result.")
+        elif sent.flaw == EXTREME_NUMBER:  # The server could read it, so the tool had to cope.
+            yield from _judge_failure(sent, result)
     elif asking:
         declared = sent.params["_meta"][CAPABILITIES]
         for question in result.get("inputRequests", {}).values():
@@ -91,9 +93,7 @@ def judge_result(sent: Sent, result: Any, revision: str, catalog: Catalog) -> It
                 detail = f"The server asked for {need}, which the request did not declare."
                 yield Violation("client-capability", need, detail)
     elif result.get("isError"):
-        for block in result.get("content", []) if method == "tools/call" else ():
-            if _MASKED.search(text := str(dig(block, "text"))):
-                yield Violation("internal-error", sent.subject, f"The answer was {text[:200]!r}.")
+        yield from _judge_failure(sent, result)
     else:
         if sent.tampered:
             yield Violation("request-state", sent.subject, "An altered requestState was accepted.")
@@ -102,6 +102,15 @@ def judge_result(sent: Sent, result: Any, revision: str, catalog: Catalog) -> It
         if method == "server/discover" and revision not in result["supportedVersions"]:
             detail = f"The server serves {revision} but leaves it out of supportedVersions."
             yield Violation("version", method, detail)
+
+
+def _judge_failure(sent: Sent, result: Any) -> Iterator[Violation]:
+    blocks = (
+        dig(result, "content") if sent.method == "tools/call" and dig(result, "isError") else []
+    )
+    for block in blocks if isinstance(blocks, list) else ():
+        if _MASKED.search(text := str(dig(block, "text"))):
+            yield Violation("internal-error", sent.call, f"The answer was {text[:200]!r}.")
 
 
 def _judge_output(sent: Sent, result: dict[str, Any], catalog: Catalog) -> Iterator[Violation]:
