@@ -52,7 +52,7 @@ def without_surrogates(value: Any) -> Any:
 def encode_other(value: object) -> str:
     if isinstance(value, PurePath):
         return str(value)
-    raise TypeError(f"a value of type {type(value).__name__} has no JSON form")
+    raise TypeError(f"a value or key of type {type(value).__name__} has no JSON form")
 
 
 def _scrub(value: Any) -> Any:

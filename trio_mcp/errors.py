@@ -8,7 +8,7 @@ MCPError
 │   └── DecodeError         ... with bytes that are not a JSON-RPC message
 ├── EncodeError             a value of ours has no JSON form
 ├── RPCError                has a JSON-RPC code; a handler raises it to answer with that code
-│   ├── InvalidParamsError  -32602, or arguments refused locally
+│   ├── InvalidParamsError  -32602, -32002, or arguments refused locally
 │   ├── CapabilityError     -32601, -32021, or a missing capability noticed before sending
 │   └── RemoteError         any other error that the peer sent
 └── TransportError          the wire failed
@@ -39,7 +39,6 @@ OVERLOADED = -31000
 _REQUEST_AT_FAULT = {
     PARSE_ERROR,
     INVALID_REQUEST,
-    RESOURCE_NOT_FOUND,
     HEADER_MISMATCH,
     UNSUPPORTED_VERSION,
     URL_ELICITATION_REQUIRED,
@@ -131,8 +130,8 @@ class RPCError(MCPError):
     def received(code: int, message: str, data: Any = None) -> RPCError:
         """The exception for an error that the peer sent."""
         error: RPCError
-        if code == INVALID_PARAMS:
-            error = InvalidParamsError(message, data)
+        if code in (INVALID_PARAMS, RESOURCE_NOT_FOUND):  # A missing resource has one in each era.
+            error = InvalidParamsError(message, data, code)
         elif code in (METHOD_NOT_FOUND, MISSING_CAPABILITY):
             error = CapabilityError(message, data, code)
         else:
@@ -144,8 +143,8 @@ class RPCError(MCPError):
 class InvalidParamsError(RPCError):
     """The parameters were refused, by the peer or before sending."""
 
-    def __init__(self, message: str, data: Any = None) -> None:
-        super().__init__(INVALID_PARAMS, message, data)
+    def __init__(self, message: str, data: Any = None, code: int = INVALID_PARAMS) -> None:
+        super().__init__(code, message, data)
 
 
 class CapabilityError(RPCError):

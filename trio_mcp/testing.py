@@ -76,6 +76,8 @@ async def connect(
         script = iter(answers)
         options["on_elicit"] = lambda params: _answer(next(script, _NO_MORE), params)
     user = User(user) if isinstance(user, str) else user
+    if user is not None and server.auth is not None:
+        user = server.auth.widened(user)
     async with AsyncExitStack() as stack:
         target: Target
         if transport == "memory":

@@ -144,6 +144,23 @@ async def test_a_scope_that_was_withheld_is_known_and_a_later_run_asks_again(net
     assert len(net.shown) == 2
 
 
+async def test_a_scope_is_asked_for_again_after_a_new_sign_in(net):
+    flow = net.oauth(scopes="write")
+    await flow.sign_in()
+    await net.oauth().sign_out()
+    await net.oauth().sign_in()
+    net.pages[SERVER] = lambda request: httpx.Response(403, headers=NEEDS_WRITE)
+    await net.call(flow)
+    assert [query.get("scope") for query in net.shown] == ["write", None, "write"]
+
+
+async def test_programs_with_clients_of_their_own_do_not_revoke_each_other(net):
+    net.pages[ISSUER_METADATA]["revocation_endpoint"] = f"{ISSUER}/revoke"
+    for id in "ab":
+        await net.oauth(client=auth.OAuthClient(id, ISSUER)).sign_in()
+    assert not net.sent_to(f"{ISSUER}/revoke")
+
+
 async def test_a_machine_that_shares_the_file_leaves_the_persons_token(net, stored):
     client = auth.OAuthClient("job", ISSUER, "hunter2")
     for _ in range(2):
@@ -153,7 +170,10 @@ async def test_a_machine_that_shares_the_file_leaves_the_persons_token(net, stor
     assert (await stored.credential()).client.id == "registered"
 
 
-async def test_dpop_that_was_asked_for_is_never_done_without(net, stored):
+@pytest.mark.parametrize("was_bound", [False, True])
+async def test_dpop_that_was_asked_for_is_never_done_without(net, was_bound, an_hour_passes):
+    await net.oauth(dpop=was_bound).sign_in()
+    an_hour_passes()
     net.pages[TOKEN] = lambda request: net.issue(request) | {"token_type": "Bearer"}
     with pytest.raises(AuthError, match="not bound to a key"):
         await net.call(net.oauth(dpop=True))

@@ -90,6 +90,8 @@ async def test_a_task_that_was_reported_as_failed_is_stopped(nursery, mock_clock
         await trio.sleep(1)
         assert (await asked.status(), await left.status()) == ("failed", "working")
         assert stopped == ["asked"]
+        other.store.unheard = 2
+        assert await relayed.task(left.id).status() == "working"  # A new absence starts afresh.
 
 
 async def test_a_relayed_request_has_the_same_user_and_time_to_finish(start, tools, nursery):

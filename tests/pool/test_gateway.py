@@ -91,17 +91,24 @@ async def test_a_server_that_hangs_does_not_keep_its_rivals_resource(autojump_cl
         assert (await client.read_resource("file://a")).text == "a"
 
 
-async def test_a_server_that_asks_the_user_is_waited_for(autojump_clock, era):
+async def test_only_a_server_that_asks_the_user_is_waited_for(autojump_clock, era):
+    async def hang(name: str) -> str:
+        await trio.sleep_forever()
+
     async def ask(name: str, ctx: Context) -> str:
         return await ctx.elicit("Which?", str)
+
+    async def echo(name: str) -> str:
+        return name
 
     async def think(params):
         await trio.sleep(60)
         return "chosen"
 
-    servers = {"asking": Server("asking"), "quick": Server("quick")}
+    servers = {name: Server(name) for name in ("asking", "quick", "stuck")}
+    servers["stuck"].resource("file://{name}")(hang)
     servers["asking"].resource("file://{name}")(ask)
-    servers["quick"].resource("file://{name}", name="file")(lambda name: name)
+    servers["quick"].resource("file://{name}")(echo)
     async with connect(Gateway(open_pool(targets=servers)), era=era, on_elicit=think) as client:
         assert (await client.read_resource("file://a")).text == "chosen\na"
 
@@ -116,9 +123,11 @@ async def test_reads_that_come_together_share_one_look_at_the_lists(autojump_clo
     server.resource("file://{name}", name="file")(lambda name: name)
     async with connect(Gateway(open_pool(targets={"a": server}))) as client:
         async with trio.open_nursery() as nursery:
-            for name in "abc":
+            for name in range(20):
                 nursery.start_soon(client.read_resource, f"file://{name}")
-        assert (methods.count("resources/list"), methods.count("resources/read")) == (1, 3)
+        # Those that come once the first look has begun share a second.
+        assert methods.count("resources/list") <= 2
+        assert methods.count("resources/read") == 20
 
 
 async def test_a_read_does_not_go_by_lists_that_are_older_than_itself(autojump_clock):

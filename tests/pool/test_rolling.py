@@ -3,6 +3,7 @@
 import socket
 from functools import partial
 
+import httpx
 import pytest
 import trio
 from trio.testing import wait_all_tasks_blocked
@@ -50,6 +51,24 @@ async def test_a_pools_call_may_finish_while_its_server_stops(nursery, era, mock
         async for event in pool.events():
             if event.kind == "disconnected":
                 break
+
+
+async def test_a_server_that_comes_back_during_a_call_is_greeted_afterwards(nursery, mock_clock):
+    old, stop = Server("old"), trio.Event()
+
+    @old.tool
+    async def roll() -> None:
+        stop.set()
+        mock_clock.autojump_threshold = 0.02
+        await trio.sleep(1)
+        await nursery.start(partial(serve_http, notes("new"), port=httpx.URL(url).port))
+        await trio.sleep(1)
+
+    url = await nursery.start(partial(serve_http, old, stop=stop))
+    async with open_pool(targets={"a": url}) as pool:
+        await pool.toolbox.call("a_roll")
+        await trio.sleep(2)
+        assert (await pool.client("a")).server_info.name == "notes"
 
 
 async def test_what_a_pool_reports_after_a_gap_is_not_read_from_the_cache(replace, mock_clock):

@@ -9,7 +9,6 @@ from trio_mcp import (
     Context,
     InvalidParamsError,
     RemoteError,
-    RPCError,
     Server,
     testing,
     types,
@@ -92,7 +91,7 @@ async def test_a_missing_resource_has_its_eras_code(server, connect, era, tmp_pa
         return None if name == "none" else (tmp_path / name).read_text()
 
     async with connect(server) as client:
-        with pytest.raises(RPCError, match="not found") as caught:
+        with pytest.raises(InvalidParamsError, match="not found") as caught:
             await client.read_resource(uri)
     assert caught.value.code == {"modern": -32602, "legacy": -32002}[era]
     assert caught.value.data == {"uri": uri}

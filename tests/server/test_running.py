@@ -1,5 +1,6 @@
 """The lifespan, middleware, and what a call knows."""
 
+import math
 import threading
 from contextlib import asynccontextmanager
 
@@ -29,6 +30,40 @@ def with_lifespan():
         return ctx.state["db"]
 
     return server, steps
+
+
+async def test_a_start_that_is_cancelled_while_the_store_is_slow_ends_the_lifespan_in_order():
+    class Slow(trio_mcp.MemoryStore):
+        async def subscribe(self, *_):
+            scope.cancel()
+            await trio.sleep_forever()
+
+    server, steps = with_lifespan()
+    server.store = Slow()
+    with trio.CancelScope() as scope:
+        async with server.running():
+            steps.append("never")
+    assert steps == ["open", "close"]
+
+
+async def test_a_start_that_is_cancelled_already_returns():
+    with trio.CancelScope() as scope:
+        scope.cancel()
+        async with Server("late").running():
+            pass
+    assert scope.cancelled_caught
+
+
+async def test_a_limit_of_time_may_be_infinite():
+    server = Server("patient", limits=trio_mcp.Limits(task_ttl=math.inf, suspend_ttl=math.inf))
+
+    async def ask(ctx: Context) -> int:
+        return await ctx.elicit("How many?", int)
+
+    for option in ("task", "rerun"):
+        server.tool(ask, name=option, **{option: True})
+        async with testing.connect(server, answers=[3]) as client:
+            assert (await client.call_tool(option)).text == "3"
 
 
 async def test_the_lifespan_gives_state_and_is_shared_within_a_block(connect):

@@ -1,8 +1,13 @@
 """Scopes on every way that leads to a tool, a prompt or a resource."""
 
+from decimal import Decimal
+from functools import partial
+from uuid import UUID
+
 import pytest
 
 from trio_mcp import AuthError, Change, Context, MCPError, Server, Toolbox, User, testing
+from trio_mcp.auth import StaticTokens
 
 READER, BOSS = User("ann"), User("bo", scopes={"pay"})
 
@@ -186,6 +191,53 @@ async def test_an_open_template_does_not_reach_a_hidden_file_by_another_path(ser
         for uri in ("file://Secret/{name}", "file://keys/", "file://caf%C3%A9.txt"):
             server.remove_resource(uri)
         assert (await client.read_resource(f"file://{path}")).text == "open"
+
+
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize(("wide", "narrow"), [("{x}/{y}", "{x}/pay"), ("{+x}", "{x}")])
+async def test_the_narrower_template_is_taken_in_whatever_order(server, wide, narrow, step):
+    offers = [(wide, "open", ()), (narrow, "secret", "pay")]
+    for pattern, text, scopes in offers[::step]:
+        read = partial(lambda x, text, y="": text, text=text)
+        server.resource(f"hr://{pattern}", name=text, scopes=scopes)(read)
+    uri = "hr://" + narrow.replace("{x}", "1")
+    async with testing.connect(server, user=BOSS) as client:
+        assert (await client.read_resource(uri)).text == "secret"
+    async with testing.connect(server, user=READER) as client:
+        with pytest.raises(MCPError, match="not found"):
+            await client.read_resource(uri)
+
+
+@pytest.mark.parametrize(
+    ("hint", "hidden", "same", "other"),
+    [
+        (int, "1", "1.0", "2.0"),
+        (int, "1", "%201", "2"),
+        (float, "1", "1e0", "1.5"),
+        (float, "1.0", "1", "1e99"),
+        (Decimal, "1", "1.00", "1.01"),
+        (UUID, str(UUID(int=10)), UUID(int=10).hex, UUID(int=11).hex),
+    ],
+)
+async def test_a_hidden_uri_is_not_reached_by_what_converts_alike(
+    server, hint, hidden, same, other
+):
+    server.resource(f"row://{hidden}/all", name="hidden", scopes="pay")(lambda: "secret")
+
+    @server.resource("row://{id}/all")
+    async def row(id: hint) -> str:
+        return "open"
+
+    async with testing.connect(server, user=READER) as client:
+        assert (await client.read_resource(f"row://{other}/all")).text == "open"
+        with pytest.raises(MCPError, match="not found"):
+            await client.read_resource(f"row://{same}/all")
+
+
+async def test_a_tests_user_has_the_scopes_that_the_verifier_implies(server, connect):
+    server.auth = StaticTokens({}, implies={"admin": ["boss"], "boss": ["pay"]})
+    async with connect(server, user=User("cy", scopes="admin")) as client:
+        assert (await client.call_tool("salary")).text == "secret for cy"
 
 
 async def test_lookalike_templates_keep_their_own_scopes(server):

@@ -48,7 +48,9 @@ def test_the_index_finds_what_trying_each_template_would(texts, uris):
     index, templates = TemplateIndex(), {text: UriTemplate(text) for text in texts}
     for text, template in templates.items():
         index.add(template, text)
-    in_order = sorted(texts, key=lambda text: -len(templates[text].prefix))
+    in_order = sorted(
+        texts, key=lambda text: (-len(templates[text].prefix), templates[text].breadth)
+    )
     for uri in ("t:" + "".join(parts) for parts in uris):
         matches = ((text, templates[text].match(uri)) for text in in_order)
         assert index.find(uri) == next((m for m in matches if m[1] is not None), None)

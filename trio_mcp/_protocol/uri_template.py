@@ -6,11 +6,12 @@ after it from the right, so that nothing is ever tried twice.
 """
 
 import re
-from collections.abc import Callable, Iterator
+from bisect import insort
+from collections.abc import Callable, Iterator, Mapping
 from heapq import merge
 from itertools import count
-from typing import Generic, TypeVar
-from urllib.parse import unquote
+from typing import Any, Generic, TypeVar
+from urllib.parse import quote, unquote
 
 T = TypeVar("T")
 
@@ -34,6 +35,8 @@ class UriTemplate:
         if len({*self.required, *self.optional}) < len(self.required) + len(self.optional):
             raise ValueError(f"{text} names a variable twice")
         self._spanning = spanning[0] if spanning else None
+        #: Lower for a template that leaves less open.
+        self.breadth = -sum(map(len, self._literals)), bool(spanning)
         #: The parts between slashes that every matching URI has too, as they are.
         self.segments = [part for part in "{}".join(self._literals).split("/") if "{" not in part]
 
@@ -46,6 +49,11 @@ class UriTemplate:
         found = {name: value for name, _, value in pairs if name in self.optional}
         found.update(zip(self.required, values, strict=True))
         return {name: unquote(value) for name, value in found.items()}
+
+    def fill(self, values: Mapping[str, str]) -> str:
+        """The URI for these values, without a query."""
+        texts = [quote(values[name]) for name in self.required]
+        return "".join(map(str.__add__, self._literals, [*texts, ""]))
 
     def stray_key(self, uri: str) -> str | None:
         """A query parameter whose value `match` would drop."""
@@ -84,14 +92,15 @@ class TemplateIndex(Generic[T]):
     """Each template is filed under its literal start, and there under its rarest segment."""
 
     def __init__(self) -> None:
-        self._filed: dict[str, dict[str | None, list[tuple[int, UriTemplate, T]]]] = {}
+        self._filed: dict[str, dict[str | None, list[tuple[Any, UriTemplate, T]]]] = {}
         self._lengths: list[int] = []
         self._numbers = count()
 
     def add(self, template: UriTemplate, value: T) -> None:
         shelf = self._filed.setdefault(template.prefix, {})
         segment = min(template.segments, key=lambda s: len(shelf.get(s, ())), default=None)
-        shelf.setdefault(segment, []).append((next(self._numbers), template, value))
+        rank = template.breadth, next(self._numbers)
+        insort(shelf.setdefault(segment, []), (rank, template, value))
         self._lengths = sorted({*self._lengths, len(template.prefix)}, reverse=True)
 
     def remove(self, template: UriTemplate) -> None:
@@ -107,7 +116,7 @@ class TemplateIndex(Generic[T]):
         return next(self.matches(uri), None)
 
     def matches(self, uri: str) -> Iterator[tuple[T, dict[str, str]]]:
-        """The longest literal start comes first, and then the one that was added first."""
+        """The longest literal start comes first, then the least breadth, then the first added."""
         segments = {None, *uri.split("/"), uri.partition("?")[0].rpartition("/")[2]}
         for length in self._lengths:
             shelf = self._filed.get(uri[:length], {})

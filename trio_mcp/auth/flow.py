@@ -191,7 +191,7 @@ class StoredAuth(httpx.Auth):
         current = self.current
         if challenge.error == "insufficient_scope":
             # If we asked for these scopes before, the answer would be the same.
-            if current and challenge.scopes <= self._asked:
+            if current and challenge.scopes <= self._asked & current.scopes:
                 return False
             return await self._grant(challenge, None)
         if again and current and current == self._granted:
@@ -234,7 +234,7 @@ class StoredAuth(httpx.Auth):
                     self._postponed = current
                     return False
                 self._refreshed = await self._save(fresh)
-                return True
+                return await self._load(issuer) is not None  # It may not be bound to our key.
         return False
 
     async def _revoke(self, credential: Credential) -> None:

@@ -84,8 +84,9 @@ class Grant(StoredAuth, ABC):
         async with self._store.lock(self._key):
             old = (await self._stored()).get(metadata.issuer)
             self._granted, self._asked = await self._save(credential), scopes
-        # With the same client, the issuer might revoke the new token along with the old.
-        if old and old.client and credential.client and old.client.id != credential.client.id:
+        # With the same client, the issuer might revoke the new token along with the old. And a
+        # client that was given cannot share another's token, which its program may still be using.
+        if old and not self._client and old.client != credential.client:
             await self._revoke(old)
         return True
 

@@ -11,10 +11,9 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from .._misuse import words
 from ..errors import AuthError
 from .user import User
-from .verifier import Implies, Verifier
+from .verifier import Verifier
 
 METADATA_PATH = "/.well-known/oauth-protected-resource"
 
@@ -60,7 +59,7 @@ class Guard:
             logger.exception("A token could not be checked")
             raise AuthError("Tokens cannot be checked just now.", status=503) from None
         if self._verifier.implies:
-            user = msgspec.structs.replace(user, scopes=_widen(user.scopes, self._verifier.implies))
+            user = self._verifier.widened(user)
         self.authorize(user, self._verifier.scopes, urls)
         return user
 
@@ -88,8 +87,3 @@ class Guard:
         )
         status = 403 if code == "insufficient_scope" else 401
         return AuthError(message, status=status, www_authenticate=f"Bearer {challenge}")
-
-
-def _widen(scopes: frozenset[str], implies: Implies) -> frozenset[str]:
-    wider = scopes.union(*(words(implies[scope]) for scope in scopes if scope in implies))
-    return scopes if wider == scopes else _widen(wider, implies)

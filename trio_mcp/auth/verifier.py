@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 
 import trio
+from msgspec.structs import replace
 
 from .._misuse import expect, words
 from ..errors import AuthError
@@ -30,6 +31,12 @@ class Verifier(ABC):
         self.issuer = issuer
         self.scopes = words(scopes)
         self.implies = implies
+
+    def widened(self, user: User) -> User:
+        """The user with each scope that their own imply."""
+        implies = self.implies or {}
+        wider = user.scopes.union(*(words(implies[s]) for s in user.scopes if s in implies))
+        return user if wider == user.scopes else self.widened(replace(user, scopes=wider))
 
     @abstractmethod
     async def verify(self, token: str) -> User | None:

@@ -52,10 +52,9 @@ def serve(spec: str, args: list[str], redis: str | None = None, **http_options: 
     def run_as_asked(server: Server, **own_options: Any) -> None:
         served.append(server)
         is_open = server.auth is None and not http_options.get("allow_anonymous")
-        settings = mentions | _keywords(tree) if http_options and not is_main else ()
-        if "tls" in settings:
-            fail(f"{file} speaks of `tls`, but its main block is not run here. Use python.")
-        if is_open and "auth" in settings:
+        if http_options and not is_main and "tls" in _keywords(tree):
+            fail(f"{file} passes `tls`, but its main block is not run here. Use python.")
+        if http_options and not is_main and is_open and "auth" in _keywords(tree) | mentions:
             fail(
                 f"{file} speaks of `auth`, but its main block is not run here, and the server has "
                 "none. Set it outside that block, or pass --allow-anonymous."

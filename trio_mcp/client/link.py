@@ -70,11 +70,6 @@ class Link:
 
             self._tracer = Tracer(provider)
 
-    @property
-    def is_busy(self) -> bool:
-        """Whether a call is under way, be it between two of its requests."""
-        return bool(self.in_flight or self.held.attended)
-
     async def ready(self) -> Connection:
         """The connection, once any handshake under way has ended."""
         if self._wants_session:

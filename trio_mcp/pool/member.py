@@ -23,8 +23,6 @@ MAX_RESTARTS = 8
 _STEADY = 60.0
 # A call waits for a restart that begins within this time, and otherwise fails at once.
 _SOON = 1.0
-# A server that has stopped listening may still finish its calls, and a restart would cancel them.
-_DRAIN_TIME = 60.0
 
 
 @dataclass(eq=False, repr=False)
@@ -172,20 +170,21 @@ class Member:
         """Over HTTP nothing says that a server has died, and a broken stream is only a hint."""
         while True:
             await self._doubt.wait()
-            self._doubt, deadline = trio.Event(), trio.current_time() + _DRAIN_TIME
-            while error := await self._find_loss():
-                if not self.client._link.is_busy or trio.current_time() > deadline:
-                    return self._lost(error)
-                await trio.sleep(FIRST_DELAY)
-
-    async def _find_loss(self) -> MCPError | None:
-        try:
-            await self.client.ping()
-        except MCPError as error:
-            # A server that answers with a status is there, and a restart would end its calls.
-            if isinstance(error, TransportError | AuthError) and type(error) is not HTTPError:
-                return error
-        return None
+            self._doubt = trio.Event()
+            try:
+                await self.client.ping()
+            except AuthError as error:
+                self._lost(error)
+            except TransportError as error:
+                # A restart ends the calls of a server that is there, as one that answers with a
+                # status is. One that has stopped listening may yet finish them too.
+                if type(error) is not HTTPError:
+                    link = self.client._link
+                    while link.transport.outlives_server and link.in_flight:  # noqa: ASYNC110
+                        await trio.sleep(FIRST_DELAY)  # An event would cost every call.
+                    self._lost(error)
+            except MCPError:
+                pass
 
     async def _rest(self) -> None:
         """Report the loss, and wait until the next start is due or is asked for."""

@@ -13,13 +13,7 @@ from .. import types
 from .._concurrency import logger, open_nursery
 from .._version import __version__
 from ..client.listing import LISTINGS
-from ..errors import (
-    INVALID_PARAMS,
-    RESOURCE_NOT_FOUND,
-    CapabilityError,
-    InvalidParamsError,
-    MCPError,
-)
+from ..errors import CapabilityError, InvalidParamsError, MCPError
 from ..pool.member import Member
 from ..pool.pool import Pool
 from ..server import calls
@@ -141,7 +135,8 @@ class Gateway(Front):
             if self._surveyed is None:
                 self._surveyed = trio.Event()
                 self._nursery.start_soon(self._survey, self._surveyed)
-            await self._surveyed.wait()
+            with trio.move_on_after(_PATIENCE):
+                await self._surveyed.wait()
         return {uri: self._owners(ctx, uri) for uri in uris}
 
     async def _survey(self, done: trio.Event) -> None:
@@ -204,7 +199,7 @@ class Gateway(Front):
                 result = await client.request(ctx.method, params, kind, forward_to=ctx)
             except MCPError as error:
                 failures[name] = error
-                if getattr(error, "code", None) not in (RESOURCE_NOT_FOUND, INVALID_PARAMS):
+                if not isinstance(error, InvalidParamsError):
                     logger.warning("Server %r did not read a resource: %r", name, str(error))
             else:
                 if not found:
@@ -212,10 +207,12 @@ class Gateway(Front):
                 found[name] = result.contents
 
         async def lose_patience() -> None:
-            await trio.sleep(_PATIENCE)
-            if not ctx.has_asked:  # Else the time may be the user's.
-                logger.warning("Not every server has read a resource within %g s", _PATIENCE)
-                clock.cancel_scope.cancel()
+            waited = 0
+            while waited < _PATIENCE:
+                await trio.sleep(1)
+                waited = 0 if ctx.open_questions else waited + 1  # That time is the user's.
+            logger.warning("Not every server has read a resource within %g s", _PATIENCE)
+            clock.cancel_scope.cancel()
 
         async with open_nursery() as clock:
             async with open_nursery() as nursery:

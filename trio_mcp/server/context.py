@@ -83,7 +83,7 @@ class RequestContext(Context):
     #: How a modern call gets its answers.
     asker: Callable[[types.InputRequests], Awaitable[types.InputResponses]] | None = None
     call: Call | None = None
-    has_asked = False
+    open_questions = 0
     _progress = -math.inf
     _keys: Counter[str] | None = None
 
@@ -201,8 +201,11 @@ class RequestContext(Context):
     async def _ask(self, questions: Sequence[Question[Any]]) -> list[Any]:
         if self.session.server.stateless and not self.revision.asks_in_rounds:
             raise CapabilityError("A stateless server cannot ask a client of an earlier revision")
-        self.has_asked = True
-        return await super()._ask(questions)
+        self.open_questions += 1
+        try:
+            return await super()._ask(questions)
+        finally:
+            self.open_questions -= 1
 
     async def _answers(self, questions: Sequence[Question[Any]]) -> list[types.JSONObject]:
         requests = [self.revision.question(question.request) for question in questions]

@@ -1,6 +1,6 @@
 """The bounds on what a server holds."""
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from .._misuse import expect_numbers
 from .._protocol.framing import MAX_MESSAGE_SIZE
@@ -24,3 +24,5 @@ class Limits(Struct, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         expect_numbers(self)
+        for name in ("suspend_ttl", "task_ttl"):  # These are sent as JSON, which has no infinity.
+            structs.force_setattr(self, name, min(getattr(self, name), 10**9))

@@ -85,14 +85,16 @@ def _prompt(ctx: RequestContext, name: str | None) -> Prompt:
 
 
 def get_prompt(ctx: RequestContext) -> Awaitable[Any]:
-    return _run_offer(ctx, _prompt(ctx, ctx.name), _arguments(ctx))
+    prompt = _prompt(ctx, ctx.name)
+    return _run_offer(ctx, prompt, prompt.signature.bind(_arguments(ctx)))
 
 
 def read_resource(ctx: RequestContext) -> Awaitable[Any]:
     if (uri := ctx.name) is None:
         raise InvalidParamsError("Invalid params: `uri` is missing")
     ctx.refuse_hidden(uri)
-    if (found := ctx.session.server.resources.find(uri)) is None:
+    server = ctx.session.server
+    if (found := server.resources.find(uri)) is None:
         raise ctx.revision.not_found(uri)
     resource, values = found
     if (key := resource.template.stray_key(uri)) is not None:
@@ -101,11 +103,17 @@ def read_resource(ctx: RequestContext) -> Awaitable[Any]:
         if escapes_folder(value):
             reason = f"As a path, `{name}` climbs out of its folder (see `unsafe_paths`)"
             raise ctx.revision.not_found(uri, reason)
-    return _run_offer(ctx, resource, msgspec.Raw(codec.encode(values)))
+    arguments = resource.signature.bind(codec.encode(values))
+    for usual in resource.usual_uris(arguments) if server.resources.guarded else ():
+        if server.hides(usual, ctx.scopes):
+            raise ctx.revision.not_found(uri)
+    return _run_offer(ctx, resource, arguments)
 
 
-def _run_offer(ctx: RequestContext, offer: Prompt | Resource, raw: msgspec.Raw) -> Awaitable[Any]:
-    body = partial(offer.call, offer.signature.bind(raw), ctx)
+def _run_offer(
+    ctx: RequestContext, offer: Prompt | Resource, arguments: types.JSONObject
+) -> Awaitable[Any]:
+    body = partial(offer.call, arguments, ctx)
     return calls.run(ctx, body, may_ask=offer.function.takes_context, rerun=offer.rerun)
 
 

@@ -1,12 +1,13 @@
 """What a server offers besides tools: prompts and resources."""
 
 from collections.abc import Callable, Iterable
+from decimal import Decimal
 from pathlib import PurePath
 from typing import Any, Literal, TypedDict, Unpack
 
 import msgspec
 
-from .. import types
+from .. import codec, types
 from .._misuse import expect, words
 from .._protocol.paths import fold, folded_spellings
 from .._protocol.uri_template import TemplateIndex, UriTemplate
@@ -117,6 +118,15 @@ class Resource(Offer):
             contents, ttl_ms=self._ttl_ms, cache_scope=self._cache_scope
         )
 
+    def usual_uris(self, arguments: types.JSONObject) -> set[str]:
+        """Where a value was converted, as `01e0` is to 1: the URIs as people would write them."""
+        values = {name: arguments[name] for name in self.template.required}
+        if all(type(value) is str for value in values.values()):
+            return set()
+        whole = {k: int(v) for k, v in values.items() if _is_whole(v)}
+        forms = (codec.parse(codec.encode(form)) for form in (values, values | whole))
+        return {self.template.fill({k: _text(v) for k, v in form.items()}) for form in forms}
+
     def _contents(self, uri: str, value: Any) -> types.ResourceContents:
         mime_type = self.definition.mime_type
         if isinstance(value, types.ResourceContents):
@@ -132,17 +142,26 @@ class Resource(Offer):
         return types.ResourceContents(uri, data.decode(), None, mime_type or "application/json")
 
 
+def _is_whole(value: object) -> bool:
+    return isinstance(value, float | Decimal) and -(2**63) < value < 2**63 and value == int(value)
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else codec.encode(value).decode()
+
+
 class Resources:
     """Finds a URI's resource without trying each template.
 
-    Of those that fit, the one with the longest literal start wins, and then the one added first.
+    Of those that fit, the one with the longest literal start wins, and then the narrowest.
     """
 
     def __init__(self) -> None:
         self.fixed: dict[str, Resource] = {}
         self.templates: dict[str, Resource] = {}
         self._index, self._folded = TemplateIndex[Resource](), TemplateIndex[Resource]()
-        self._guarded = 0
+        #: How many have scopes.
+        self.guarded = 0
 
     def add(self, uri: str, resource: Resource) -> None:
         if uri in self.fixed or uri in self.templates:
@@ -152,13 +171,13 @@ class Resources:
         if not is_fixed:
             self._index.add(resource.template, resource)
         self._folded.add(resource.folded, resource)
-        self._guarded += bool(resource.scopes)
+        self.guarded += bool(resource.scopes)
 
     def remove(self, uri: str) -> None:
         if (resource := self.fixed.pop(uri, None)) is None:
             self._index.remove((resource := self.templates.pop(uri)).template)
         self._folded.remove(resource.folded)
-        self._guarded -= bool(resource.scopes)
+        self.guarded -= bool(resource.scopes)
 
     def find(self, uri: str) -> tuple[Resource, dict[str, str]] | None:
         if resource := self.fixed.get(uri):
@@ -170,7 +189,7 @@ class Resources:
 
         `file://{+path}` reads the same file for `%73ecret` and `./secret` as for `secret`.
         """
-        if not self._guarded or (found := self.find(uri)) is None:
+        if not self.guarded or (found := self.find(uri)) is None:
             return frozenset()
         scopes, template = (resource := found[0]).scopes, resource.template
         start = len(resource.folded.prefix)

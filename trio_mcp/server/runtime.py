@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import ExitStack, asynccontextmanager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
@@ -72,7 +72,8 @@ class Runtime:
         with self._scope:
             async with lifespan(self.server) if lifespan else nullcontext() as self.state:
                 async with open_nursery() as self.nursery:
-                    await self.worker.start(self.nursery, partial(stop_given_up, self))
+                    # A start that is cancelled would wait for ever for a shielded task.
+                    await trio.lowlevel.checkpoint_if_cancelled()
                     self._scope.shield = True
                     task_status.started()
                     await trio.sleep_forever()
@@ -136,13 +137,12 @@ async def running(server: Server, *, is_shared: bool) -> AsyncIterator[Runtime]:
     async with open_nursery() as home:
         runtime = Runtime(server, home)
         await home.start(runtime._run)
-        runtimes.by_home[home] = runtime
-        if is_shared:
-            runtimes.shared.append(runtime)
-        try:
-            yield runtime
-        finally:
-            del runtimes.by_home[home]
+        with ExitStack() as stack:
+            stack.callback(runtime._stop)
+            await runtime.worker.start(runtime.nursery, partial(stop_given_up, runtime))
+            runtimes.by_home[home] = runtime
+            stack.callback(runtimes.by_home.pop, home)
             if is_shared:
-                runtimes.shared.remove(runtime)
-            runtime._stop()
+                runtimes.shared.append(runtime)
+                stack.callback(runtimes.shared.remove, runtime)
+            yield runtime

@@ -194,6 +194,7 @@ class Worker:
                 logger.warning("The store is back")
                 self._settled_at = trio.current_time() + _SETTLING_TIME
                 self._listeners.publish_all()
+                self.send_soon("all", "beat", b"")  # so that nobody goes on counting our absence
                 self._nursery.start_soon(on_return)
             tried.set()
 
@@ -232,6 +233,7 @@ class Worker:
         except msgspec.DecodeError:
             return
         if frame.kind == "beat":
+            self._absent_since.pop(frame.sender, None)
             for id in self.tunnels.keys() & frame.data.split():
                 self.tunnels[id].heard = trio.current_time()
         elif frame.kind == "open" and self.on_tunnel is not None:

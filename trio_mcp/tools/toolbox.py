@@ -12,6 +12,7 @@ from msgspec import Raw
 from .. import codec, errors, types
 from .._backoff import LONGEST_DELAY, delay_after
 from .._concurrency import call_back
+from .._misuse import expect
 from .._protocol import capabilities
 from ..errors import ApprovalError, AuthError, InvalidParamsError, MCPError, ToolError
 from .context import Context, OnProgress
@@ -38,6 +39,7 @@ class Toolbox(Registry):
     retries: int = 2
 
     def __post_init__(self) -> None:
+        expect("approve", self.approve, Callable | None, "a function of a tool and its arguments")
         super().__init__()
         self.calls = 0
 
