@@ -96,3 +96,17 @@ async def test_an_answer_with_other_fields_is_never_a_yes(era, answer, caplog):
     async with connect(asking(SURE), era=era, on_elicit=lambda _: answer) as client:
         error = await failure_of((TypeError, trio_mcp.MCPError), client.call_tool, "ask")
     assert "To decline, return None" in f"{error}{caplog.text}"
+
+
+async def test_a_missing_task_id_and_a_missing_sample_are_named():
+    server = trio_mcp.Server("asking")
+
+    @server.tool
+    async def ask(ctx: trio_mcp.Context) -> str:
+        return (await ctx.sample("Why?")).text
+
+    async with trio_mcp.connect(server, on_sample=lambda params: None) as client:
+        with pytest.raises(TypeError, match="`id`"):
+            client.task(None)
+        with pytest.raises(TypeError, match="`on_sample` returned None"):
+            await client.call_tool("ask")

@@ -112,6 +112,8 @@ class Answers:
                 return _elicit_result(await call_back(options["on_elicit"], params), params)
             if isinstance(params, types.CreateMessageRequestParams) and "on_sample" in options:
                 reply = await call_back(options["on_sample"], params)
+                if reply is None:
+                    raise TypeError("`on_sample` returned None. To refuse, raise an RPCError")
                 if isinstance(reply, str):
                     content = types.TextContent(reply)
                     return types.CreateMessageResult("assistant", content, "unknown")

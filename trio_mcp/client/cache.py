@@ -1,6 +1,7 @@
 """What a client remembers: results that their server called fresh, and the tools that it listed."""
 
 from collections import OrderedDict
+from urllib.parse import unquote
 
 import trio
 from msgspec import Raw, Struct
@@ -27,7 +28,7 @@ class KnownTool(Struct, gc=False):
 class Cache:
     def __init__(self) -> None:
         # Kept as bytes, so that each caller gets objects of its own.
-        self._results: OrderedDict[Key, tuple[float, Raw, object]] = OrderedDict()
+        self._results: OrderedDict[Key, tuple[float, Raw, object, Key]] = OrderedDict()
         self._size = 0
         #: Rises with each invalidation, so that an answer which crossed one is not kept.
         self.epoch = 0
@@ -37,15 +38,16 @@ class Cache:
         return len(self._results)
 
     def get(self, key: Key, credential: object) -> Raw | None:
-        expiry, raw, owner = self._results.get(key, (0.0, None, None))
-        return raw if trio.current_time() < expiry and owner in (_ANYBODY, credential) else None
+        expiry, raw, owner, exact = self._results.get(_slot(key), (0.0, None, None, None))
+        is_usable = exact == key and owner in (_ANYBODY, credential)
+        return raw if is_usable and trio.current_time() < expiry else None
 
     def put(self, key: Key, raw: Raw, hints: types.CacheableResult, credential: object) -> None:
-        self._drop(key)
+        self._drop(slot := _slot(key))
         if hints.ttl_ms and hints.ttl_ms > 0:
             expiry = trio.current_time() + min(hints.ttl_ms, 2**53) / 1000
             owner = _ANYBODY if hints.cache_scope == "public" else credential
-            self._results[key] = expiry, raw.copy(), owner
+            self._results[slot] = expiry, raw.copy(), owner, key
             self._size += len(raw) + _OVERHEAD
             while self._size > _MAX_SIZE:
                 self._drop(next(iter(self._results)))
@@ -60,15 +62,18 @@ class Cache:
             message = f"{name!r} ran, but its result cannot be checked. {error}"
             raise ProtocolError(message) from None
         if problem := tool.checker.problem(result.structured_content):
-            message = f"The result of {name!r} does not match its outputSchema: {problem}"
+            message = f"{name!r} ran, but its result does not match its outputSchema: {problem}"
             raise ProtocolError(message)
 
     def invalidate(self, change: Change) -> None:
-        self.epoch += 1
-        if change.kind == "resource":
-            return self._drop(("resources/read", change.uri))
+        self.drop_results(change)
         if change.kind == "tools":
             self.tools.clear()
+
+    def drop_results(self, change: Change) -> None:
+        self.epoch += 1
+        if change.kind == "resource":
+            return self._drop(_slot(("resources/read", change.uri)))
         for key in [key for key in self._results if key[0].startswith(f"{change.kind}/")]:
             self._drop(key)
 
@@ -79,3 +84,8 @@ class Cache:
     def _drop(self, key: Key) -> None:
         if entry := self._results.pop(key, None):
             self._size -= len(entry[1]) + _OVERHEAD
+
+
+def _slot(key: Key) -> Key:
+    """The spellings of a URI share one, since a change may name any of them."""
+    return key[0], key[1] and unquote(key[1])

@@ -10,6 +10,7 @@ from msgspec import Raw
 
 from .. import codec, types
 from .._backoff import Backoff
+from .._misuse import expect
 from .._protocol import capabilities
 from .._protocol.changes import Change
 from .._protocol.finite import encode_finite
@@ -85,7 +86,7 @@ class Client(trio.abc.AsyncResource):
         first = await link.request(method, params, caller)
         if (result := rounds.if_complete(first, method, parse_tool_result)) is None:
             result = parse_tool_result(await rounds.complete(link, method, params, caller, first))
-        return rounds.checked(link, name, result, check)
+        return await rounds.checked(link, name, result, check)
 
     async def start_tool(self, name: str, arguments: Mapping[str, Any] | None = None) -> Task:
         """Call a tool, and return as soon as the server has made it a task."""
@@ -93,6 +94,7 @@ class Client(trio.abc.AsyncResource):
 
     def task(self, id: str) -> Task:
         """A task that this or another client of the same user started."""
+        expect("id", id, str, "a task's id (a call that was answered at once has none)")
         if not capabilities.has(self.capabilities, "tasks"):
             raise lacking("tasks")
         return Task(self._link, id, name="")

@@ -31,7 +31,7 @@ class Held:
     prepare: Callable[[str, types.JSONObject], Outgoing]
 
     def __post_init__(self) -> None:
-        self._attended: dict[trio.CancelScope, tuple[Raw | None, Headers]] = {}
+        self.attended: dict[trio.CancelScope, tuple[Raw | None, Headers]] = {}
         self._failure: TransportError | None = None
 
     @contextmanager
@@ -41,7 +41,7 @@ class Held:
         If the block is left early, the call that gave `result` is released.
         """
         with trio.CancelScope() as scope:
-            self._attended[scope] = result, headers
+            self.attended[scope] = result, headers
             try:
                 if self._failure is not None:
                     self.release(result, headers)
@@ -54,14 +54,14 @@ class Held:
                     self.release(result, headers)
                 raise
             finally:
-                del self._attended[scope]
+                del self.attended[scope]
         if scope.cancelled_caught:
             raise copy(self._failure or AssertionError())
 
     def interrupt(self, failure: TransportError) -> None:
         """The link is about to be lost."""
         self._failure = failure
-        for scope, (result, headers) in self._attended.items():
+        for scope, (result, headers) in self.attended.items():
             self.release(result, headers)
             scope.cancel()
 

@@ -58,7 +58,9 @@ class Link:
         #: Counts handshakes, so that a caller can tell whether one came after its request.
         self.generation = 0
         self.sent = self.in_flight = 0
-        self.is_ready = self._wants_session = False
+        self.is_ready = False
+        #: Begins again the last handshake, if that failed and another may succeed.
+        self._retry: Callable[[], None] | None = None
         #: Why the link is not ready, or last was not.
         self._failure: MCPError = TransportError("The client is not connected")
         self.closing = trio.Event()
@@ -72,8 +74,8 @@ class Link:
 
     async def ready(self) -> Connection:
         """The connection, once any handshake under way has ended."""
-        if self._wants_session:
-            self.renew("The session was lost", reopen=False)
+        if self._retry is not None:
+            self._retry()
         while self._handshake is not None:
             await self._handshake.wait()
         if not self.is_ready:
@@ -183,8 +185,10 @@ class Link:
                 self._failure = failure
                 self.events.add(Event("disconnected", str(failure)))
         finally:
-            # A session that could not be replaced just now is tried for again by the next call.
-            self._wants_session = not (reopen or self.is_ready or self.connection.failure)
+            # A server that is away just now may be back for the next call.
+            has_failed = self.generation > 1 and not (self.is_ready or self.connection.failure)
+            may_retry = has_failed and (not reopen or self.transport.outlives_server)
+            self._retry = partial(self.renew, reason, reopen=reopen) if may_retry else None
             self._handshake = None
             done.set()
 

@@ -174,8 +174,9 @@ class Subscription(Listener):
             raise connection.failure or AssertionError
 
     def _established(self) -> None:
-        for change in self.wanted if self.started.is_set() else ():
-            self._report(change)
+        # What was cached while nobody listened may be stale, and no change would say so.
+        for change in self.wanted:
+            (self._report if self.started.is_set() else self._link.cache.drop_results)(change)
         self._backoff.opened()
         self.started.set()
 

@@ -66,12 +66,17 @@ def parse_tool_result(result: Raw | None) -> types.CallToolResult:
     return parse_result(result, types.CallToolResult, "tools/call")
 
 
-def checked(
+async def checked(
     link: Link, name: str, result: types.CallToolResult, check: bool
 ) -> types.CallToolResult:
     """A tool's result, if it fits its schema. With `check`, one that reports failure is raised."""
     if not result.is_error:
-        link.cache.check_output(name, result)
+        try:
+            link.cache.check_output(name, result)
+        except ProtocolError:
+            with suppress(MCPError):  # The tool may have changed since it was listed.
+                await link.relist()
+            link.cache.check_output(name, result)
     elif check:
         raise ToolError(result.text or f"{name or 'The tool'} failed", result)
     return result
@@ -103,7 +108,7 @@ class Task:
             await self._link.ready()
             with self._link.held.attending(None, {}):
                 result = _outcome(await _follow(self._link, self.id, Caller(on_progress), None))
-        return checked(self._link, self._name, parse_tool_result(result), check)
+        return await checked(self._link, self._name, parse_tool_result(result), check)
 
     async def cancel(self) -> None:
         await trio.lowlevel.checkpoint()
