@@ -8,7 +8,7 @@ import pytest
 import trio
 from trio.testing import wait_all_tasks_blocked
 
-from trio_mcp import Change, Server, Toolbox, connect, open_pool, serve_http
+from trio_mcp import Change, Context, Server, Toolbox, connect, open_pool, serve_http
 from trio_mcp.auth import StaticTokens
 
 
@@ -54,20 +54,34 @@ async def test_a_pools_call_may_finish_while_its_server_stops(nursery, era, mock
 
 
 async def test_a_server_that_comes_back_during_a_call_is_greeted_afterwards(nursery, mock_clock):
-    old, stop = Server("old"), trio.Event()
+    old, new, stop, answered = Server("old"), notes("new"), trio.Event(), trio.Event()
 
     @old.tool
     async def roll() -> None:
         stop.set()
         mock_clock.autojump_threshold = 0.02
         await trio.sleep(1)
-        await nursery.start(partial(serve_http, notes("new"), port=httpx.URL(url).port))
+        await nursery.start(partial(serve_http, new, port=httpx.URL(url).port))
+        nursery.start_soon(ask_the_new_one)
         await trio.sleep(1)
 
+    @new.tool
+    async def ask(ctx: Context) -> int:
+        return await ctx.elicit("How many?", int)
+
+    async def think(params):
+        await trio.sleep(10)
+        return 7
+
+    async def ask_the_new_one():
+        assert (await (await pool.client("a")).call_tool("ask")).text == "7"
+        answered.set()
+
     url = await nursery.start(partial(serve_http, old, stop=stop))
-    async with open_pool(targets={"a": url}) as pool:
+    async with open_pool(targets={"a": url}, on_elicit=think) as pool:
         await pool.toolbox.call("a_roll")
-        await trio.sleep(2)
+        await answered.wait()
+        await trio.sleep(3)
         assert (await pool.client("a")).server_info.name == "notes"
 
 

@@ -1,6 +1,7 @@
 """Servers with many entries, connections or runs."""
 
 import cProfile
+import gc
 import pstats
 
 import pytest
@@ -105,6 +106,7 @@ async def test_removing_a_template_costs_the_same_among_many():
             server.resource(f"a://{{x}}/{n}", name=f"r{n}")(lambda x: x)
         async with testing.connect(server) as client:
             await client.read_resource("a://b/1")
+            gc.collect()  # Else the finalizers of earlier tests could be counted.
             with cProfile.Profile() as profile:
                 server.remove_resource("a://{x}/0")
                 with pytest.raises(InvalidParamsError, match="not found"):

@@ -46,12 +46,13 @@ async def test_a_start_that_is_cancelled_while_the_store_is_slow_ends_the_lifesp
     assert steps == ["open", "close"]
 
 
-async def test_a_start_that_is_cancelled_already_returns():
+async def test_a_start_that_is_cancelled_already_ends_the_lifespan_in_order():
+    server, steps = with_lifespan()
     with trio.CancelScope() as scope:
         scope.cancel()
-        async with Server("late").running():
-            pass
-    assert scope.cancelled_caught
+        async with server.running():
+            steps.append("never")
+    assert (scope.cancelled_caught, steps) == (True, ["open", "close"])
 
 
 async def test_a_limit_of_time_may_be_infinite():

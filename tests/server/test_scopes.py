@@ -216,22 +216,23 @@ async def test_the_narrower_template_is_taken_in_whatever_order(server, wide, na
         (float, "1", "1e0", "1.5"),
         (float, "1.0", "1", "1e99"),
         (Decimal, "1", "1.00", "1.01"),
+        (Decimal, "1.5", "1.50", "1e-999999999"),
         (UUID, str(UUID(int=10)), UUID(int=10).hex, UUID(int=11).hex),
     ],
 )
 async def test_a_hidden_uri_is_not_reached_by_what_converts_alike(
     server, hint, hidden, same, other
 ):
-    server.resource(f"row://{hidden}/all", name="hidden", scopes="pay")(lambda: "secret")
+    server.resource(f"row://{hidden}/{{key}}", name="hidden", scopes="pay")(lambda key: "secret")
 
-    @server.resource("row://{id}/all")
-    async def row(id: hint) -> str:
+    @server.resource("row://{id}/{key}")
+    async def row(id: hint, key: str) -> str:
         return "open"
 
     async with testing.connect(server, user=READER) as client:
         assert (await client.read_resource(f"row://{other}/all")).text == "open"
         with pytest.raises(MCPError, match="not found"):
-            await client.read_resource(f"row://{same}/all")
+            await client.read_resource(f"row://{same}/a%2Fb")
 
 
 async def test_a_tests_user_has_the_scopes_that_the_verifier_implies(server, connect):
@@ -246,12 +247,14 @@ async def test_lookalike_templates_keep_their_own_scopes(server):
     server.resource("db://{+p}.key", name="key", scopes="pay")(lambda p: "secret")
     server.resource("db://{+p}/private/", name="private", scopes="pay")(lambda p: "secret")
     server.resource("db://{+p}", name="any")(lambda p: "open")
-    server.resource("db://Team/{p}", name="upper")(lambda p: "open")
+    server.resource("db://{p}/with/many/words.{q}", name="wordy")(lambda p, q: "open")
+    server.resource("db://team/open/{p}", name="exception")(lambda p: "open")
     server.resource("db://team/{p}", name="lower", scopes="pay")(lambda p: "secret")
     async with testing.connect(server, user=READER) as client:
-        for uri in ("fs://docs/", "db://Team/a", "db://a" + "\u0301\u0316" * 200_000):
+        for uri in ("fs://docs/", "db://team/open/a.key", "db://a" + "\u0301\u0316" * 200_000):
             assert (await client.read_resource(uri)).text == "open"
-        for uri in ("db://%74eam/a", "db://a.key/", "db://a/private", "db://a/private/."):
+        hidden = "%74eam/a", "a.key/", "a/private", "a/private/.", "a/with/many/words.key"
+        for uri in (f"db://{path}" for path in hidden):
             with pytest.raises(MCPError, match="not found"):
                 await client.read_resource(uri)
 

@@ -26,7 +26,7 @@ class UriTemplate:
         pieces = re.split(r"\{(\+?\w+)\}", text[: query.start()] if query else text)
         self._literals, variables = [*map(spell, pieces[::2])], pieces[1::2]
         self.required = [variable.lstrip("+") for variable in variables]
-        self.prefix, self.suffix = self._literals[0], self._literals[-1]
+        self.prefix = self._literals[0]
         spanning = [n for n, variable in enumerate(variables) if variable[0] == "+"]
         if re.search("[{}]", "".join(self._literals)):
             raise ValueError(f"{text}: a template takes {{name}}, {{+name}} and a last {{?a,b}}")
@@ -37,8 +37,9 @@ class UriTemplate:
         self._spanning = spanning[0] if spanning else None
         #: Lower for a template that leaves less open.
         self.breadth = -sum(map(len, self._literals)), bool(spanning)
+        self.outline = "{}".join(self._literals)
         #: The parts between slashes that every matching URI has too, as they are.
-        self.segments = [part for part in "{}".join(self._literals).split("/") if "{" not in part]
+        self.segments = [part for part in self.outline.split("/") if "{" not in part]
 
     def match(self, uri: str) -> dict[str, str] | None:
         """The decoded value of each variable, or `None` if `uri` does not fit."""
@@ -52,7 +53,8 @@ class UriTemplate:
 
     def fill(self, values: Mapping[str, str]) -> str:
         """The URI for these values, without a query."""
-        texts = [quote(values[name]) for name in self.required]
+        names = enumerate(self.required)
+        texts = [quote(values[name], "/" * (n == self._spanning)) for n, name in names]
         return "".join(map(str.__add__, self._literals, [*texts, ""]))
 
     def stray_key(self, uri: str) -> str | None:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import trio
 
-from .._backoff import FIRST_DELAY, Backoff
+from .._backoff import Backoff
 from .._concurrency import open_nursery
 from .._protocol.changes import Change, ChangeKind, offered
 from .._stream.pending import unsent
@@ -171,20 +171,26 @@ class Member:
         while True:
             await self._doubt.wait()
             self._doubt = trio.Event()
-            try:
-                await self.client.ping()
-            except AuthError as error:
+            if error := await self._find_loss():
+                while isinstance(error, TransportError) and await self._is_busy():  # noqa: ASYNC110
+                    await trio.sleep(_SOON)  # An event would cost every call.
                 self._lost(error)
-            except TransportError as error:
-                # A restart ends the calls of a server that is there, as one that answers with a
-                # status is. One that has stopped listening may yet finish them too.
-                if type(error) is not HTTPError:
-                    link = self.client._link
-                    while link.transport.outlives_server and link.in_flight:  # noqa: ASYNC110
-                        await trio.sleep(FIRST_DELAY)  # An event would cost every call.
-                    self._lost(error)
-            except MCPError:
-                pass
+
+    async def _find_loss(self) -> MCPError | None:
+        try:
+            await self.client.ping()
+        except MCPError as error:
+            # A server that answers with a status is there, and a restart would end its calls.
+            if isinstance(error, TransportError | AuthError) and type(error) is not HTTPError:
+                return error
+        return None
+
+    async def _is_busy(self) -> bool:
+        """Whether a restart would end calls that a stopping server, or its heir, can finish."""
+        link = self.client._link
+        if not link.transport.outlives_server:
+            return False
+        return bool((link.held.attended and not await self._find_loss()) or link.in_flight)
 
     async def _rest(self) -> None:
         """Report the loss, and wait until the next start is due or is asked for."""

@@ -119,12 +119,13 @@ class Resource(Offer):
         )
 
     def usual_uris(self, arguments: types.JSONObject) -> set[str]:
-        """Where a value was converted, as `01e0` is to 1: the URIs as people would write them."""
+        """Where a value was converted, as `1e0` is to 1: the URIs as people would write them."""
         values = {name: arguments[name] for name in self.template.required}
         if all(type(value) is str for value in values.values()):
             return set()
-        whole = {k: int(v) for k, v in values.items() if _is_whole(v)}
-        forms = (codec.parse(codec.encode(form)) for form in (values, values | whole))
+        numbers = {k: float(v) for k, v in values.items() if isinstance(v, float | Decimal)}
+        short = {k: repr(number).removesuffix(".0") for k, number in numbers.items()}
+        forms = (codec.parse(codec.encode(form)) for form in (values, values | short))
         return {self.template.fill({k: _text(v) for k, v in form.items()}) for form in forms}
 
     def _contents(self, uri: str, value: Any) -> types.ResourceContents:
@@ -140,10 +141,6 @@ class Resource(Offer):
             raise TypeError(f"{self.function.name} returns a path: return what the file holds")
         data, _ = as_json(value, self._returns)
         return types.ResourceContents(uri, data.decode(), None, mime_type or "application/json")
-
-
-def _is_whole(value: object) -> bool:
-    return isinstance(value, float | Decimal) and -(2**63) < value < 2**63 and value == int(value)
 
 
 def _text(value: object) -> str:
@@ -185,7 +182,7 @@ class Resources:
         return self._index.find(uri)
 
     def scopes_for(self, uri: str) -> frozenset[str]:
-        """Those of its resource, and of any that would have come first but for its spelling.
+        """Those of its resource, and of any other that fits it with a start at least as long.
 
         `file://{+path}` reads the same file for `%73ecret` and `./secret` as for `secret`.
         """
@@ -194,13 +191,13 @@ class Resources:
         scopes, template = (resource := found[0]).scopes, resource.template
         start = len(resource.folded.prefix)
         for spelling in folded_spellings(uri, template.prefix) if template.required else ():
-            # A function may ignore a closing slash, unless the templates tell folders by that.
+            # A function may ignore a closing slash, unless two templates differ by just that.
             toggled = spelling[:-1] if spelling.endswith("/") else f"{spelling}/"
             for text in (spelling, toggled):
                 for other, _ in self._folded.matches(text):
-                    if other is resource or len(other.folded.prefix) < start:
+                    if len(other.folded.prefix) < start:
                         break
-                    tells_folders = template.suffix.endswith("/") or other.template.suffix == "/"
-                    if text is spelling or len(other.folded.prefix) > start or not tells_folders:
+                    shorter, longer = sorted((template.outline, other.template.outline))
+                    if f"{shorter}/" != longer:
                         scopes |= other.scopes
         return scopes

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, nullcontext
@@ -72,8 +73,9 @@ class Runtime:
         with self._scope:
             async with lifespan(self.server) if lifespan else nullcontext() as self.state:
                 async with open_nursery() as self.nursery:
-                    # A start that is cancelled would wait for ever for a shielded task.
-                    await trio.lowlevel.checkpoint_if_cancelled()
+                    self.worker.start(self.nursery, partial(stop_given_up, self))
+                    if trio.current_effective_deadline() == -math.inf:
+                        self._stop()  # A cancelled start waits for this task to end.
                     self._scope.shield = True
                     task_status.started()
                     await trio.sleep_forever()
@@ -139,7 +141,7 @@ async def running(server: Server, *, is_shared: bool) -> AsyncIterator[Runtime]:
         await home.start(runtime._run)
         with ExitStack() as stack:
             stack.callback(runtime._stop)
-            await runtime.worker.start(runtime.nursery, partial(stop_given_up, runtime))
+            await runtime.worker.has_tried.wait()
             runtimes.by_home[home] = runtime
             stack.callback(runtimes.by_home.pop, home)
             if is_shared:

@@ -118,6 +118,8 @@ class Worker:
         #: Serves a tunnel that another worker opened, given its first message, and closes it.
         self.on_tunnel: Callable[[Tunnel, bytes], Awaitable[None]] | None = None
         self.is_connected = False
+        #: Set after the first try at the store, whether or not it was there.
+        self.has_tried = trio.Event()
         self.namespace = namespace
         self._store, self._origin, self._listeners, self._tell = store, origin, listeners, tell
         self._changes = Listener()
@@ -178,12 +180,11 @@ class Worker:
 
         self._nursery.start_soon(send)
 
-    async def start(self, nursery: trio.Nursery, on_return: Callable[[], Awaitable[None]]) -> None:
-        """Return after the first try at the store, whether or not it was there."""
-        self._nursery, tried = nursery, trio.Event()
-        nursery.start_soon(self._stay_subscribed, tried, on_return)
+    def start(self, nursery: trio.Nursery, on_return: Callable[[], Awaitable[None]]) -> None:
+        """`on_return` runs whenever the store is back."""
+        self._nursery = nursery
+        nursery.start_soon(self._stay_subscribed, self.has_tried, on_return)
         nursery.start_soon(self._announce_changes)
-        await tried.wait()
 
     async def _stay_subscribed(
         self, tried: trio.Event, on_return: Callable[[], Awaitable[None]]
@@ -209,6 +210,7 @@ class Worker:
                     )
                 self.is_connected = False
                 self._give_up_tunnels(error)
+            finally:
                 tried.set()
             await trio.sleep(_RETRY_DELAY)
 
