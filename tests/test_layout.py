@@ -13,7 +13,7 @@ import trio_mcp
 ROOT = Path(trio_mcp.__file__).parent
 LAYERS = """
     __main__ cli fuzz testing proxy pool client server auth tools _httpd _stream _listeners _backoff
-    _concurrency _misnesting _protocol codec _lenient _large types errors _misuse _lazy _version
+    _concurrency _misnesting _protocol codec _lenient _large types errors _misuse _version
 """
 HEAVY = {"httpx", "httptools", "cryptography", "joserfc", "jsonschema_rs", "typer", "rich", "anyio"}
 
@@ -44,12 +44,12 @@ def test_imports_point_down_and_none_is_of_another_event_loop():
 
 
 @pytest.mark.parametrize("package", [trio_mcp, trio_mcp.auth])
-def test_the_exports_resolve_and_are_the_ones_that_type_checkers_see(package):
+def test_the_exports_resolve_and_are_all_listed(package):
     tree = ast.parse(Path(package.__file__).read_bytes())
-    block = next(node for node in tree.body if isinstance(node, ast.If))
-    typed = {alias.name for statement in block.body for alias in statement.names}
-    assert typed == set(dir(package)) == set(package.__all__)
-    assert all(getattr(package, name).__name__ == name for name in typed)
+    statements = [node for node in tree.body if isinstance(node, ast.ImportFrom)]
+    names = {alias.name for node in statements for alias in node.names if not alias.asname}
+    assert names == set(package.__all__)
+    assert all(getattr(package, name).__name__ == name for name in names)
 
 
 def test_a_star_import_needs_no_extra_and_shadows_no_helper():

@@ -10,7 +10,6 @@ from contextlib import suppress
 from decimal import Decimal
 from functools import lru_cache
 from pathlib import PurePath
-from types import UnionType
 from typing import Any, Union, get_args, get_origin
 
 import msgspec
@@ -69,7 +68,7 @@ def _build(raw: Raw, kind: Any, path: str) -> Any:
         return _decoder(kind)(raw)
     except msgspec.ValidationError as error:
         failure = str(error)
-    options = get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
+    options = get_args(kind) if get_origin(kind) is Union else (kind,)
     first = memoryview(raw)[0]
     if first in b"-0123456789" and int in options:
         with suppress(msgspec.ValidationError, ArithmeticError):

@@ -33,12 +33,12 @@ class Listeners:
         plain = _decoded(change)
         return {change, plain, *self.encoded.get(change, ()), *self.encoded.get(plain, ())}
 
-    def add(self, change: Change, listener: "Listener") -> None:
+    def add(self, change: Change, listener: Listener) -> None:
         self.by_change.setdefault(change, set()).add(listener)
         if (plain := _decoded(change)) != change:
             self.encoded.setdefault(plain, set()).add(change)
 
-    def remove(self, change: Change, listener: "Listener") -> None:
+    def remove(self, change: Change, listener: Listener) -> None:
         if _remove(self.by_change, change, listener) and (plain := _decoded(change)) != change:
             _remove(self.encoded, plain, change)
 

@@ -6,7 +6,7 @@ when it fails.
 """
 
 import re
-from typing import Any, ClassVar, Literal, TypeVar, overload
+from typing import Any, ClassVar, Literal, overload
 
 import msgspec
 from msgspec import UNSET, Raw, UnsetType
@@ -27,7 +27,6 @@ __all__ = [
     "parse",
     "split_batch",
 ]
-T = TypeVar("T")
 
 
 class _Message(msgspec.Struct, tag_field="jsonrpc", tag="2.0", omit_defaults=True, gc=False):
@@ -113,7 +112,7 @@ def decode(line: bytes) -> Message:
 
 
 @overload
-def parse(payload: Raw | bytes | None, type: type[T]) -> T: ...
+def parse[T](payload: Raw | bytes | None, type: type[T]) -> T: ...
 @overload
 def parse(payload: Raw | bytes | None, type: Any = Any) -> Any: ...
 def parse(payload: Raw | bytes | None, type: Any = Any) -> Any:

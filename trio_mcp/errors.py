@@ -15,10 +15,10 @@ MCPError
     └── HTTPError           ... with an HTTP status
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
+lazy import time
+lazy from email.utils import mktime_tz, parsedate_tz
 
 if TYPE_CHECKING:
     from .types import CallToolResult
@@ -198,14 +198,11 @@ class HTTPError(TransportError):
     @property
     def retry_after(self) -> float | None:
         """Seconds that the server asked us to wait, if it said."""
-        import time
-        from email.utils import mktime_tz, parsedate_tz
-
         value = self.headers.get("retry-after", "")
         if value.isdecimal():
             return float(value)
         try:
             date = parsedate_tz(value)
             return max(0.0, mktime_tz(date) - time.time()) if date else None
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             return None

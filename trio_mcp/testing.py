@@ -8,6 +8,7 @@ import sys
 from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, Literal, Unpack
+lazy import secrets
 
 import trio
 
@@ -22,6 +23,9 @@ from .client.targets import InMemory
 from .errors import DecodeError
 from .server.runtime import running
 from .server.server import Server
+lazy from .auth import StaticTokens
+lazy from .client.http import HTTP
+lazy from .server.http import serve_http
 
 ERAS = ("modern", "legacy")
 TRANSPORTS = ("memory", "http")
@@ -88,7 +92,7 @@ async def connect(
         yield await stack.enter_async_context(_connect(target, **options))
 
 
-_NO_MORE = object()
+_NO_MORE = sentinel("_NO_MORE")
 
 
 def _answer(answer: Any, params: types.ElicitRequestParams) -> Any:
@@ -101,12 +105,6 @@ def _answer(answer: Any, params: types.ElicitRequestParams) -> Any:
 
 @asynccontextmanager
 async def _serving(server: Server, user: User | None) -> AsyncIterator[Target]:
-    import secrets
-
-    from .auth import StaticTokens
-    from .client.http import HTTP
-    from .server.http import serve_http
-
     token, own_auth = secrets.token_urlsafe(), server.auth
     # The server outlasts a cancellation of the test's block, so that it hears the client leave.
     shield = trio.CancelScope()

@@ -20,7 +20,7 @@ class Order(enum.Enum):
 
 class Tree(msgspec.Struct):
     label: str = ""
-    children: "list[Tree]" = []
+    children: list[Tree] = []
 
 
 @tool

@@ -17,7 +17,7 @@ from pathlib import Path
 import pytest
 
 HERE = Path(__file__).parent
-OLDEST_NODE = 22
+OLDEST_NODE = 26
 
 
 def need(program):

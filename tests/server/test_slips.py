@@ -43,7 +43,7 @@ class Safe(msgspec.Struct, tag=True):
 
 class Tree(msgspec.Struct):
     name: str
-    children: "list[Tree]" = []
+    children: list[Tree] = []
 
 
 @dataclasses.dataclass

@@ -46,7 +46,7 @@ class Label(TypedDict):
 
 class Tree(msgspec.Struct):
     value: int
-    children: list["Tree"] = []
+    children: list[Tree] = []
 
 
 async def test_a_value_is_both_text_and_structured(server, connect):
@@ -412,7 +412,7 @@ def _variadic(*values: int): ...
 def _keywords(**values: int): ...
 def _opaque(lock: threading.Event): ...
 def _opaque_result() -> threading.Event: ...
-def _unresolved(value: "Missing"): ...  # noqa: F821
+def _unresolved(value: Missing): ...  # noqa: F821
 def _fine(): ...
 def _generator():
     yield

@@ -3,10 +3,10 @@
 import enum
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
-from typing import Annotated
+from typing import Annotated, NewType, TypedDict
 
 import pytest
 from msgspec import Raw
@@ -185,6 +185,69 @@ async def test_progress_takes_any_kind_of_number(server):
     async with testing.connect(server) as client:
         await client.call_tool("work", on_progress=lambda *step: steps.append(step))
     assert steps == [(0.5, 2, None)]
+
+
+type Money = Decimal
+type Maybe[T] = T | None
+type Same[T] = T
+type Pairs[K, V] = dict[V, K]
+type Pictures = list[types.ImageContent]
+type Call = Context
+type Tree = list[Tree] | int
+Price = NewType("Price", Money)
+
+
+@pytest.mark.parametrize("hint", [Money, Price, Maybe[Money], Same[Decimal]])
+async def test_a_decimal_behind_an_alias_is_finite_too(server, hint):
+    @server.tool
+    async def pay(amount: hint) -> None: ...
+
+    await server.tools.call("pay", {"amount": "1.5"})
+    with pytest.raises(MCPError, match="not a finite"):
+        await server.tools.call("pay", {"amount": "NaN"})
+
+
+@pytest.mark.parametrize(
+    ("hint", "value", "kinds", "structured"),
+    [
+        (Same[str], "a", ["text"], None),
+        (Pictures, [IMAGE], ["image"], None),
+        (Maybe[Pictures], [IMAGE], ["image"], None),
+        (Pairs[User, str], {"a": Row(1)}, ["text"], {"a": {"id": 1}}),
+    ],
+)
+async def test_an_alias_stands_for_its_value(server, hint, value, kinds, structured):
+    @server.tool
+    async def get(ctx: Call) -> hint:
+        return value
+
+    result = await server.tools.call("get")
+    assert ([block.type for block in result.content], result.structured_content) == (
+        kinds,
+        structured,
+    )
+
+
+@dataclass
+class Account:
+    is_admin: bool = field(default=False, init=False)
+
+
+class Open(TypedDict, extra_items=int):
+    name: str
+
+
+type Accounts = list[Account]
+
+
+@pytest.mark.parametrize(
+    ("hint", "message"), [(Tree, "refer to itself"), (Accounts, "is_admin"), (Open, "extra_items")]
+)
+def test_a_hint_that_would_not_be_kept_to_is_refused(server, hint, message):
+    async def take(value: hint) -> None: ...
+
+    with pytest.raises(TypeError, match=message):
+        server.tool(take)
 
 
 async def test_a_prompts_number_keeps_its_digits(server):

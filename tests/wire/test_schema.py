@@ -113,6 +113,8 @@ SLOW = {
         lists(900),
         "levels deep",
     ),
+    "stack, by a short schema": ({"items": ROOT}, lists(25_000), "1250 levels deep"),
+    "stack, by comparing": ({"uniqueItems": True}, [lists(25_000)] * 2, "1250 levels deep"),
     "nested repeats": ({"pattern": "^(a+)+$"}, "a" * 5000 + "b", "does not match"),
     "backtracking": ({"pattern": r"^(?=a)(a|aa)+\1$"}, "a" * 5000 + "b", "backtracking"),
     "lookahead": ({"pattern": "(?=.*x)a"}, "a" * 10**6, "bytes"),

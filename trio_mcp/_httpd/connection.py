@@ -30,10 +30,10 @@ class Shared:
     settings: RunnerSettings
     tls: SSLContext | None
     stopping: bool = False
-    held: "set[Connection]" = field(default_factory=set)
+    held: set[Connection] = field(default_factory=set)
     # The deadline of each connection that waits for its client, longest-waiting first. The
     # runner sweeps this table, which costs far less than a timer for every read.
-    waiting: "dict[Connection, float]" = field(default_factory=dict)
+    waiting: dict[Connection, float] = field(default_factory=dict)
 
 
 class Connection:

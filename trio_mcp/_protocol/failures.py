@@ -1,18 +1,16 @@
 """Answering a request with an error, and what a peer may learn of an exception."""
 
 import logging
-from typing import TypeVar
 
 from msgspec import Raw
 
 from .. import codec, errors, types
 from ..errors import DecodeError, InvalidParamsError, MCPError, RPCError, ToolError
 
-T = TypeVar("T")
 logger = logging.getLogger("trio_mcp")
 
 
-def parse_params(payload: Raw | bytes | None, kind: type[T], what: str = "params") -> T:
+def parse_params[T](payload: Raw | bytes | None, kind: type[T], what: str = "params") -> T:
     """Like `codec.parse`, but it raises the error that the request is answered with."""
     try:
         return codec.parse(payload, kind)
@@ -59,5 +57,5 @@ def public_error(error: BaseException, where: str) -> types.Error:
 
 def _leaves(error: BaseException) -> list[BaseException]:
     if isinstance(error, BaseExceptionGroup):
-        return [leaf for member in error.exceptions for leaf in _leaves(member)]
+        return [*_leaves(member) for member in error.exceptions]
     return [error]

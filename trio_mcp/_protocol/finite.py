@@ -51,7 +51,7 @@ def _without_defaults(value: Any, sent: Any) -> Any:
     if isinstance(value, dict) and isinstance(sent, dict) and sent.keys() <= value.keys():
         return {key: _without_defaults(value[key], sent[key]) for key in sent}
     if isinstance(value, list | tuple) and isinstance(sent, list):
-        return list(map(_without_defaults, value, sent))
+        return list(map(_without_defaults, value, sent, strict=False))
     return value
 
 

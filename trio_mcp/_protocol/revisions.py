@@ -6,7 +6,7 @@ Extra fields are valid in every revision, so only what an older schema would ref
 
 import os
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec import UNSET
@@ -46,8 +46,6 @@ _IN_RESULTS = _ANYWHERE | {"resource": "2024-11-05", "resource_link": "2025-06-1
 _IN_SAMPLING = _ANYWHERE | {"tool_use": "2025-11-25", "tool_result": "2025-11-25"}
 _STAMPS = ("resultType", "ttlMs", "cacheScope")
 _MAX_ECHOED_URI = 8192
-_Question = TypeVar("_Question", bound=types.InputRequest)
-_Structured = TypeVar("_Structured", types.CallToolResult, types.ToolResultContent)
 
 
 class Revision:
@@ -102,7 +100,7 @@ class Revision:
             result.cache_scope = result.cache_scope or "private"
         return result
 
-    def question(self, request: _Question) -> _Question:
+    def question[Q: types.InputRequest](self, request: Q) -> Q:
         """A question as it goes out, or `CapabilityError` if the revision cannot express it."""
         params = request.params
         if isinstance(params, types.ElicitRequestURLParams):
@@ -208,7 +206,9 @@ def _legacy(result: types.Result) -> types.Result:
     return result
 
 
-def _structured_as_object(copy: _Structured) -> _Structured:
+def _structured_as_object[S: (types.CallToolResult, types.ToolResultContent)](
+    copy: S,
+) -> S:
     if (value := copy.structured_content) is None:
         copy.structured_content = UNSET
     elif not isinstance(value, dict) and not codec.encode(value).startswith(b"{"):
@@ -243,7 +243,7 @@ def _apply(original: Any, before: Any, after: Any) -> Any:
     if before == after:
         return original
     if isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
-        return list(map(_apply, original, before, after))
+        return list(map(_apply, original, before, after, strict=True))
     if isinstance(before, dict) and isinstance(after, dict):
         unknown = {key: value for key, value in original.items() if key not in before}
         return unknown | {k: _apply(original.get(k), before.get(k), v) for k, v in after.items()}

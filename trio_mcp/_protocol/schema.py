@@ -4,6 +4,8 @@ import re
 from functools import cached_property
 from typing import Any
 
+lazy import jsonschema_rs
+
 from .. import codec
 from ..errors import EncodeError, brief
 from ..types import JSONObject
@@ -51,8 +53,6 @@ class Schema:
         return self._compile(rewrite(self.schema, _guarded))
 
     def _compile(self, schema: JSONObject) -> Any:
-        import jsonschema_rs
-
         options = jsonschema_rs.FancyRegexOptions(
             backtrack_limit=_MAX_BACKTRACKING,
             size_limit=_PATTERN_MEMORY // max(self._cost.patterns, 10),
@@ -76,7 +76,7 @@ class PeerSchema(Schema):
             return True
         try:
             return not codec.encode(value).isascii() and self._loose.is_valid(value)
-        except (EncodeError, ValueError):
+        except EncodeError, ValueError:
             return False
 
     @cached_property

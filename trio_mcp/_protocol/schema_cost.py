@@ -31,7 +31,8 @@ _NARROW = 64
 _MAX_WORK = 200_000_000
 # A slow pattern takes about the square of a text's length, and this much even for a short one.
 _MAX_PATTERN_WORK, _SHORT_TEXT = 20_000**2, 100
-_MAX_FRAMES = 10_000
+# The parser takes values so deep that the validator would overrun the stack, and end the process.
+_MAX_FRAMES, _LEAST_HEIGHT = 10_000, 8
 
 _ALWAYS_APPLIED = ("not", "if", "then", "else", "contains", "propertyNames", "contentSchema")
 _ALL_APPLIED = ("allOf", "anyOf", "oneOf", "patternProperties", "dependentSchemas", "dependencies")
@@ -50,7 +51,7 @@ class Cost:
         levels, parts, objects = _survey(schema)
         if _unevaluated_depth(schema) > _MAX_UNEVALUATED:
             raise ValueError(f"The schema nests over {_MAX_UNEVALUATED} `unevaluated` keywords")
-        targets = {ref for node in objects for ref in _references(node)}
+        targets = {*_references(node) for node in objects}
         patterns = Counter(pattern for node in objects for pattern in _patterns(node))
         # The pieces of a pattern around a lookaround are compiled one by one.
         self.patterns = sum(1 + p.count("(") * bool(_BACKTRACKING.search(p)) for p in patterns)
@@ -73,9 +74,10 @@ class Cost:
         with suppress(_Opaque, RecursionError):
             breadth = max(1, min(breadth, _breadth(schema)))
         self._max_size = _MAX_WORK // breadth if breadth > _NARROW else None
-        # Without references the schema's own depth is the limit.
-        height = min(breadth, chain)
-        self._max_depth = _MAX_FRAMES // height if targets and height > 8 else None
+        # Only these two lead the validator deeper into a value than the schema itself goes.
+        descends = targets or any(node.get("uniqueItems") for node in objects)
+        height = max(min(breadth, chain) if targets else 0, _LEAST_HEIGHT)
+        self._max_depth = _MAX_FRAMES // height if descends else None
 
     def refusal(self, value: Any) -> str | None:
         """Why `value` cannot be checked, or `None`."""

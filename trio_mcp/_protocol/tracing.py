@@ -29,7 +29,7 @@ class Tracer:
     @contextmanager
     def span(
         self, method: str, name: object, version: str, received: Mapping[str, Any] | None = None
-    ) -> Iterator["Span"]:
+    ) -> Iterator[Span]:
         """A server's span, given the `_meta` that it received, and otherwise a client's."""
         title, attributes = method[:200], {"mcp.method.name": method[:200]}
         attributes["mcp.protocol.version"] = version

@@ -10,10 +10,8 @@ from bisect import insort
 from collections.abc import Callable, Iterator, Mapping
 from heapq import merge
 from itertools import count
-from typing import Any, Generic, TypeVar
+from typing import Any
 from urllib.parse import quote, unquote
-
-T = TypeVar("T")
 
 _DELIMITER = re.compile(r"[/?#]")
 
@@ -55,7 +53,7 @@ class UriTemplate:
         """The URI for these values, without a query."""
         names = enumerate(self.required)
         texts = [quote(values[name], "/" * (n == self._spanning)) for n, name in names]
-        return "".join(map(str.__add__, self._literals, [*texts, ""]))
+        return "".join(map(str.__add__, self._literals, [*texts, ""], strict=True))
 
     def stray_key(self, uri: str) -> str | None:
         """A query parameter whose value `match` would drop."""
@@ -90,7 +88,7 @@ class UriTemplate:
         return values if all(values) and not any(map(_DELIMITER.search, simple)) else None
 
 
-class TemplateIndex(Generic[T]):
+class TemplateIndex[T]:
     """Each template is filed under its literal start, and there under its rarest segment."""
 
     def __init__(self) -> None:

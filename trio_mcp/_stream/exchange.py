@@ -1,7 +1,6 @@
 """One request and the way back to its sender, as the side that answers sees it."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from types import MappingProxyType
 from typing import Any
 
 import trio
@@ -17,7 +16,7 @@ Handler = Callable[["Exchange"], Awaitable[Any]]
 class Exchange:
     """A transport subclasses this, and calls `cancel` when the sender gives up."""
 
-    headers: Mapping[str, str] = MappingProxyType({})
+    headers: Mapping[str, str] = frozendict()
     user: Any = None
     error: types.Error | None = None
     cancelled = False

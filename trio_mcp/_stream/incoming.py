@@ -101,5 +101,5 @@ class Incoming:
 
 def _differ(context: Context, original: Context) -> bool:
     # By identity: `==` would run user code, and take a new empty list for the old one.
-    values = map(context.get, original.keys())
-    return len(context) != len(original) or any(map(is_not, values, original.values()))
+    changes = map(is_not, map(context.get, original.keys()), original.values(), strict=True)
+    return len(context) != len(original) or any(changes)

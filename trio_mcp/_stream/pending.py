@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from copy import copy
-from types import MappingProxyType
 from typing import Any
 
 import msgspec
@@ -29,8 +28,8 @@ class Outgoing:
 
     on_message: Callable[[codec.Notification], Awaitable[None]] | None = None
     # For transports that have headers: the caller's own, and those that mirror a tool's arguments.
-    headers: Mapping[str, str] = MappingProxyType({})
-    bindings: Bindings = MappingProxyType({})
+    headers: Mapping[str, str] = frozendict()
+    bindings: Bindings = frozendict()
     # The `Context` that the server's questions about this request are passed on to.
     forward_to: Any = None
 

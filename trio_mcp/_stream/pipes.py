@@ -4,6 +4,7 @@ import os
 import sys
 from contextlib import suppress
 from functools import partial
+lazy import fcntl
 
 import trio
 
@@ -69,8 +70,6 @@ class PipeWire(Wire):
     def _widen(self, fd: int) -> None:
         """A pipe that has filled up once gets more room. The kernel rations it, so not before."""
         if sys.platform == "linux" and fd not in self._widened:
-            import fcntl
-
             self._widened.add(fd)
             with suppress(OSError):
                 fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, _PIPE_SIZE)

@@ -67,7 +67,7 @@ class MemoryWire(Wire):
     _limit: int
 
     @classmethod
-    def pair(cls, limit: int, other_limit: int) -> tuple["MemoryWire", "MemoryWire"]:
+    def pair(cls, limit: int, other_limit: int) -> tuple[MemoryWire, MemoryWire]:
         send, receive = trio.open_memory_channel[list[bytes]](1)
         send_back, receive_back = trio.open_memory_channel[list[bytes]](1)
         return cls(receive, send_back, limit), cls(receive_back, send, other_limit)
@@ -81,7 +81,7 @@ class MemoryWire(Wire):
     def send_nowait(self, messages: list[bytes]) -> bool:
         try:
             self._sink.send_nowait(messages)
-        except (trio.WouldBlock, trio.BrokenResourceError, trio.ClosedResourceError):
+        except trio.WouldBlock, trio.BrokenResourceError, trio.ClosedResourceError:
             return False
         return True
 

@@ -1,7 +1,7 @@
 """From a refused request to the authorization server that can help (RFC 9728, RFC 8414)."""
 
 import re
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import httpx
 import msgspec
@@ -10,8 +10,6 @@ from .._misuse import words
 from ..errors import AuthError
 from .guard import METADATA_PATH
 from .web import Web, bare, origin, parse_url
-
-T = TypeVar("T")
 
 _OAUTH_PATH = "/.well-known/oauth-authorization-server"
 _OPENID_PATH = "/.well-known/openid-configuration"
@@ -29,7 +27,7 @@ class Challenge(NamedTuple):
     dpop: bool = False
 
     @classmethod
-    def of(cls, headers: httpx.Headers) -> "Challenge":
+    def of(cls, headers: httpx.Headers) -> Challenge:
         schemes: dict[str, dict[str, str]] = {}
         current: dict[str, str] = {}
         header = headers.get("www-authenticate", "")
@@ -127,7 +125,7 @@ def _split(url: httpx.URL) -> tuple[str, str]:
     return origin(url), bare(url).removeprefix(origin(url)).rstrip("/")
 
 
-async def _first(web: Web, urls: list[str], kind: type[T], default: T | None = None) -> T:
+async def _first[T](web: Web, urls: list[str], kind: type[T], default: T | None = None) -> T:
     """The first document at any of `urls`. Without a `default`, there has to be one."""
     tried = []
     for url in dict.fromkeys(urls):

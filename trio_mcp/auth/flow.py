@@ -20,6 +20,7 @@ from ..errors import AuthError, MCPError
 from .discovery import Challenge, Discovery, discover
 from .store import Credential, CredentialStore, FileStore, HeaderWord, OAuthClient
 from .web import TIMEOUT, Web, bare, is_confidential, origin, parse_url
+lazy from .tokens import IssuerError, proof, request_token, revoke
 
 MAX_RENEWALS = 3  # for one request
 
@@ -144,8 +145,6 @@ class StoredAuth(httpx.Auth):
         token, key = credential.access_token, credential.dpop_key
         request.headers["Authorization"] = f"{credential.token_type} {token}"
         if credential.token_type == "DPoP" and key:
-            from .tokens import proof
-
             request.headers["DPoP"] = proof(key, request.method, request.url, self._nonce, token)
 
     async def _prepare(self) -> None:
@@ -213,8 +212,6 @@ class StoredAuth(httpx.Auth):
         return await discover(self._web, self._url, challenge, issuer, preferred)
 
     async def _refresh(self, stale: Credential | None, issuer: str | None = None) -> bool:
-        from .tokens import IssuerError, request_token
-
         async with self._store.lock(self._key):
             if await self._reload(stale, issuer):
                 return True
@@ -238,8 +235,6 @@ class StoredAuth(httpx.Auth):
         return False
 
     async def _revoke(self, credential: Credential) -> None:
-        from .tokens import revoke
-
         try:
             await revoke(self._web, self._with_secrets(credential))
         except MCPError as error:

@@ -13,6 +13,7 @@ from typing import Annotated, Any
 import msgspec
 import platformdirs
 import trio
+lazy import filelock
 
 from .._misuse import expect
 from ..errors import AuthError
@@ -175,8 +176,6 @@ class FileStore(CredentialStore):
 
     @asynccontextmanager
     async def _locked(self, name: str) -> AsyncIterator[None]:
-        import filelock
-
         path = self.path.with_name(f"{self.path.name}.locks") / name
         lock = filelock.FileLock(path, mode=0o600, thread_local=False)
         # Polling, since a thread that blocks on the lock could not be cancelled.

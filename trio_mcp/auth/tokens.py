@@ -184,7 +184,7 @@ def proof(
         claims["ath"] = create_s256_code_challenge(token)  # It is the same hash as PKCE's.
     try:
         key = jwk.ECKey.import_key(private)
-    except (ValueError, errors.JoseError):
+    except ValueError, errors.JoseError:
         raise AuthError("The stored DPoP key is damaged. Sign in again.") from None
     header = {"typ": "dpop+jwt", "alg": "ES256", "jwk": key.as_dict(private=False)}
     return jwt.encode(header, {**claims, "iat": int(time.time())}, key)

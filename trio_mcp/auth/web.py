@@ -10,7 +10,7 @@ import ipaddress
 import ssl
 from contextlib import AsyncExitStack, suppress
 from enum import IntEnum
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import httpx
 import msgspec
@@ -23,8 +23,6 @@ TIMEOUT = 15
 MAX_BODY = 1 << 20
 MAX_REDIRECTS = 5
 JSON = "application/json"
-
-T = TypeVar("T")
 
 
 @functools.cache
@@ -67,7 +65,7 @@ class _Distance(IntEnum):
 async def _distances(host: str) -> set[_Distance]:
     try:
         found = await trio.socket.getaddrinfo(host, None, type=trio.socket.SOCK_STREAM)
-    except (OSError, UnicodeError):
+    except OSError, UnicodeError:
         return {_Distance.PUBLIC}  # Only a proxy can reach it, if anything can.
     return {_distance(str(info[4][0])) for info in found}
 
@@ -94,7 +92,7 @@ class Fetched(NamedTuple):
     headers: httpx.Headers
     body: bytes
 
-    def parse(self, kind: type[T]) -> T:
+    def parse[T](self, kind: type[T]) -> T:
         try:
             return msgspec.json.decode(self.body, type=kind, strict=False)
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
@@ -133,7 +131,7 @@ class Web:
                 return fetched
             try:
                 moved = httpx.URL(url).join(fetched.headers["location"])
-            except (httpx.InvalidURL, ValueError):
+            except httpx.InvalidURL, ValueError:
                 break
             if method != "GET" and origin(moved) != origin(self._server):
                 return fetched
@@ -150,7 +148,7 @@ class Web:
             with trio.fail_after(TIMEOUT):
                 request = httpx.Request(method, await self.check(to), headers=headers, content=body)
                 fetched = await self._send(request, name)
-        except (httpx.InvalidURL, UnicodeError):  # httpx parses `Location` without following it.
+        except httpx.InvalidURL, UnicodeError:  # httpx parses `Location` without following it.
             raise AuthError(f"The redirects from {name} lead nowhere.") from None
         except (httpx.HTTPError, OSError, trio.TooSlowError) as error:
             reason = str(error) or f"no answer in {TIMEOUT} s"

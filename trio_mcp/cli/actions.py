@@ -14,6 +14,8 @@ from ..errors import CapabilityError, MCPError
 from . import arguments
 from .terminal import Terminal
 from .text import explain, fail, note
+lazy from ..pool.pool import open_pool
+lazy from .tables import print_server, print_servers
 
 _LISTS: tuple[ChangeKind, ...] = ("tools", "prompts", "resources")
 # Seconds after which `inspect --config` reports a server as still starting.
@@ -45,17 +47,12 @@ async def inspect(terminal: Terminal, client: Client) -> None:
     if terminal.as_json:
         terminal.print_json(report)
     else:
-        from .tables import print_server
-
         print_server(report)
     if problems:
         fail(problems[0])
 
 
 async def inspect_all(terminal: Terminal, config: Path) -> None:
-    from ..pool.pool import open_pool
-    from .tables import print_servers
-
     logging.getLogger("trio_mcp").setLevel(logging.ERROR)  # The table says it.
     async with open_pool(config, wait=_PATIENCE, max_restarts=0, **terminal.options) as pool:
         servers: dict[str, dict[str, Any]] = {}

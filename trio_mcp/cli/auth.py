@@ -108,7 +108,7 @@ def status(target: Target, config: Config = None) -> None:
     raise typer.Exit(int(lapsed))
 
 
-def _scopes(credential: "auth.Credential") -> frozenset[str]:
+def _scopes(credential: auth.Credential) -> frozenset[str]:
     return credential.scopes if credential.granted_scopes is None else credential.granted_scopes
 
 
@@ -118,7 +118,7 @@ def _url(target: str, config: Path | None) -> str:
     return url
 
 
-def _stored(target: str, config: Path | None) -> "auth.StoredAuth":
+def _stored(target: str, config: Path | None) -> auth.StoredAuth:
     try:
         return auth.StoredAuth(_url(target, config))
     except ValueError as error:

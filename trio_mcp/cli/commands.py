@@ -1,4 +1,4 @@
-"""The commands and their options. Each imports what it runs, so that the others start fast."""
+"""The commands and their options. What each runs is imported lazily, so that all start fast."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -6,6 +6,10 @@ from typing import Annotated, Any
 import typer
 
 from .target import AnyTarget, Config, Env, Era, Headers, Target, entries, resolve
+lazy from . import actions, arguments
+lazy from .bridge import for_all, for_one
+lazy from .script import run_server, serve
+lazy from .terminal import Terminal
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 Wire = Annotated[bool, typer.Option("--wire", help="Show the traffic and the server's stderr.")]
@@ -47,9 +51,6 @@ def inspect(
 
     With only --config, show whether each of its servers starts.
     """
-    from . import actions
-    from .terminal import Terminal
-
     terminal = Terminal(era, as_json, wire)
     if target is None:
         terminal.run(actions.inspect_all, terminal, _whole(config, header, env))
@@ -70,9 +71,6 @@ def call(
     output: Output = None,
 ) -> None:
     """Call a tool. Values are typed by its schema."""
-    from . import actions, arguments
-    from .terminal import Terminal
-
     entry, given = resolve(target, config, header, env), arguments.parse(values or [])
     Terminal(era, as_json, wire, output).visit(entry, actions.call, tool, given)
 
@@ -89,9 +87,6 @@ def read(
     output: Output = None,
 ) -> None:
     """Read a resource."""
-    from . import actions
-    from .terminal import Terminal
-
     Terminal(era, as_json, wire, output).visit(
         resolve(target, config, header, env), actions.read, uri
     )
@@ -109,9 +104,6 @@ def prompt(
     wire: Wire = False,
 ) -> None:
     """Fill in a prompt."""
-    from . import actions, arguments
-    from .terminal import Terminal
-
     entry, given = resolve(target, config, header, env), arguments.parse(values or [])
     Terminal(era, as_json, wire).visit(entry, actions.prompt, name, given)
 
@@ -130,9 +122,6 @@ def watch(
     wire: Wire = False,
 ) -> None:
     """Print change notifications until Ctrl-C."""
-    from . import actions
-    from .terminal import Terminal
-
     Terminal(era, as_json, wire).visit(
         resolve(target, config, header, env), actions.watch, uris or []
     )
@@ -161,8 +150,6 @@ def run(
     ] = False,
 ) -> None:
     """Serve the server in a Python file."""
-    from .script import serve
-
     options = _http(
         port,
         host=host,
@@ -196,9 +183,6 @@ def proxy(
 
     With only --config, publish all its servers as one.
     """
-    from .bridge import for_all, for_one
-    from .script import run_server
-
     options = _http(port, host=host, allowed_hosts=allowed_host, allow_anonymous=allow_anonymous)
     if target is None:
         server = for_all(_whole(config, header, env), era, wire, publish_gated)

@@ -1,26 +1,24 @@
 """`trio-mcp fuzz` and `trio-mcp replay`. They exit with 1 for a failure, 2 if they cannot run."""
 
-from __future__ import annotations
-
 import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import trio
 import typer
+lazy import platformdirs
+lazy from hypothesis.configuration import set_hypothesis_home_dir
+lazy from rich.console import Console
+lazy from rich.text import Text
 
 from ..errors import MCPError
 from .target import Config, Env, Headers, Target, resolve
 from .text import safe
-
-if TYPE_CHECKING:
-    from rich.console import Console
-
-    from .. import fuzz as library
+lazy from .. import fuzz as library
 
 _COLOURS = {"failure": "red", "warning": "yellow", "accepted": "dim"}
 _SHOWN_WIDTH = 400
@@ -45,17 +43,12 @@ AllowRemote = Annotated[
 @contextmanager
 def _running() -> Iterator[Console]:
     """Exit code 1 is kept for findings, so everything else that goes wrong ends in 2."""
-    from rich.console import Console
-
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
-        from .. import fuzz as _  # noqa: F401, I001
-        import platformdirs
-        from hypothesis.configuration import set_hypothesis_home_dir
-
+        _ = library.fuzz  # first, since its error names a missing extra
         set_hypothesis_home_dir(platformdirs.user_cache_path("trio-mcp") / "hypothesis")
         yield Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-    except (typer.Exit, typer.BadParameter):
+    except typer.Exit, typer.BadParameter:
         raise
     except Exception as error:
         if not isinstance(error, MCPError | ImportError | OSError):
@@ -67,15 +60,13 @@ def _running() -> Iterator[Console]:
 def _target(
     target: str, start: str | None, config: Path | None, header: Headers, env: Env
 ) -> library.Target:
-    from ..fuzz import Target
-
     entry = resolve(target, config, header, None if start else env)
     if start and not entry.url:
         raise typer.BadParameter("--start is for a TARGET that is a URL.")
     program = resolve(start, env=env) if start else entry
     cwd = str(program.cwd) if program.cwd else None
     command = list(program.command or ())
-    return Target(command, entry.url or "", entry.headers, program.env, cwd, name=target)
+    return library.Target(command, entry.url or "", entry.headers, program.env, cwd, name=target)
 
 
 def _show(console: Console, finding: library.Finding) -> None:
@@ -140,11 +131,6 @@ def fuzz(
 ) -> None:
     """Search a server for crashes, hangs and breaches of the protocol."""
     with _running() as console:
-        from rich.console import Console
-        from rich.text import Text
-
-        from .. import fuzz as library
-
         reports: list[library.Report] = []
         aside = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
 
@@ -206,8 +192,6 @@ def replay(
     if target is None and (start or config or header or env):
         raise typer.BadParameter("--start, --config, --header and --env go with --target.")
     with _running() as console:
-        from .. import fuzz as library
-
         server = _target(target, start, config, header, env) if target else None
         run = partial(library.replay, file, server, timeout=timeout, allow_remote=allow_remote)
         if finding := trio.run(run):

@@ -14,6 +14,7 @@ from typing import Any
 from ..errors import MCPError
 from ..server.server import Server
 from .text import explain, fail
+lazy from ..server.redis import RedisStore
 
 _OTHER_SDKS = {"mcp", "fastmcp"}
 _run = Server.run
@@ -23,8 +24,6 @@ def run_server(server: Server, http_options: dict[str, Any], redis: str | None =
     """A refused setting is an error line, in the words of the command line."""
     try:
         if redis:
-            from ..server.redis import RedisStore
-
             server.store = RedisStore(redis)
         _run(server, **http_options)
     except MCPError as error:
@@ -95,7 +94,7 @@ def _mentions(tree: ast.AST) -> set[str]:
 def _keywords(tree: ast.AST) -> set[object]:
     """Those of calls, and the keys of dicts, which may become some."""
     nodes = list(ast.walk(tree))
-    keys = [key for node in nodes if isinstance(node, ast.Dict) for key in node.keys]
+    keys = [*node.keys for node in nodes if isinstance(node, ast.Dict)]
     keys += [node.slice for node in nodes if isinstance(node, ast.Subscript)]
     named = {node.arg for node in nodes if isinstance(node, ast.keyword)}
     return {*named, *(key.value for key in keys if isinstance(key, ast.Constant))}

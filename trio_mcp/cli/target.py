@@ -1,7 +1,5 @@
 """TARGET and the options that go with it, for every command that reaches a server."""
 
-from __future__ import annotations
-
 import os
 import re
 import shlex

@@ -1,16 +1,15 @@
 """One run of a client command: its connection, its signals, and its two output streams."""
 
-from __future__ import annotations
-
 import signal
 import sys
 from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 import trio
 import typer
+lazy from rich.progress import Progress
 
 from .. import codec, types
 from .._concurrency import open_nursery
@@ -19,9 +18,7 @@ from ..client.options import Options
 from ..pool.config import Entry
 from . import forms
 from .text import fail, note, one_line, opener, safe, show_wire
-
-if TYPE_CHECKING:
-    from rich.progress import Progress
+lazy from .tables import progress_bar
 
 
 class Terminal:
@@ -110,8 +107,6 @@ class Terminal:
         if self._asking.locked():
             return
         if self._bar is None:
-            from .tables import progress_bar
-
             self._bar = progress_bar()
         [task] = self._bar.task_ids
         self._bar.update(task, completed=progress, total=total, description=one_line(message or ""))

@@ -1,17 +1,13 @@
 """Lines for a terminal. A server's text is made safe, and an error is one line with advice."""
 
-from __future__ import annotations
-
 import logging
 import re
 import sys
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 from ..errors import AuthError, HTTPError, ProtocolError, TransportError
-
-if TYPE_CHECKING:
-    from ..client.transport import Opener
-    from ..pool.config import Entry
+lazy from ..client.transport import Opener
+lazy from ..pool.config import Entry
 
 # Control characters apart from tab and newline, and those that reorder or break a line.
 _UNSAFE = re.compile(

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import nullcontext
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
 import trio
 
@@ -14,7 +14,6 @@ from .._stream.pending import MAX_INBOX
 from ..errors import DecodeError
 from .options import Options
 
-T = TypeVar("T")
 _LOG = "notifications/message"
 _in_callback = ContextVar("trio_mcp.in_callback", default=False)
 
@@ -55,14 +54,11 @@ class Backlog:
         if (params := self.parse(notification, kind)) is None:
             return
         turn = nullcontext() if _in_callback.get() else self._turn
-        token = _in_callback.set(True)
-        try:
+        with _in_callback.set(True):
             async with turn:
                 await call_back(callback, *([params] if is_log else [notification.method, params]))
-        finally:
-            _in_callback.reset(token)
 
-    def parse(self, notification: codec.Notification, kind: type[T]) -> T | None:
+    def parse[T](self, notification: codec.Notification, kind: type[T]) -> T | None:
         try:
             return codec.parse(notification.params, kind)
         except DecodeError as error:

@@ -14,7 +14,7 @@ from ..errors import ProtocolError
 
 _MAX_SIZE = 64 * 2**20
 _OVERHEAD = 256
-_ANYBODY = object()
+_ANYBODY = sentinel("_ANYBODY")
 Key = tuple[str, str | None]
 
 

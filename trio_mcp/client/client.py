@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from functools import partial
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, Literal, overload
 
 import trio
 from msgspec import Raw
@@ -23,8 +23,6 @@ from .listening import wanted_changes
 from .listing import MAX_PAGES
 from .options import RootsOption
 from .rounds import Task, parse_tool_result
-
-T = TypeVar("T")
 
 
 class Client(trio.abc.AsyncResource):
@@ -191,7 +189,7 @@ class Client(trio.abc.AsyncResource):
         return self._link.subscriptions.listen(wanted, Backoff())
 
     @overload
-    async def request(
+    async def request[T](
         self,
         method: str,
         params: Mapping[str, Any] | None,

@@ -16,6 +16,7 @@ from .link import Link
 from .options import Options, checked
 from .targets import Given, InMemory
 from .transport import Opener
+lazy from .http import HTTP
 
 Target = str | Opener | Server | trio.abc.Stream | trio.abc.Channel[bytes]
 _FOR_A_COMMAND = "To run a program, pass Stdio(command, args)"
@@ -67,8 +68,6 @@ def _opener(target: Target) -> Opener:
     if isinstance(target, str):
         if not target.lower().startswith(("http://", "https://")):
             raise ValueError(f"A URL starts with http:// or https://. {_FOR_A_COMMAND}")
-        from .http import HTTP
-
         return HTTP(target)
     if isinstance(target, trio.abc.Stream | trio.abc.Channel):
         return Given(target)

@@ -1,12 +1,11 @@
 """What happens to a connection, for those who want to know."""
 
 from collections import deque
-from typing import Generic, Literal, TypeVar
+from typing import Literal
 
 import trio
 from msgspec import Struct
 
-T = TypeVar("T")
 _KEPT = 1000
 
 
@@ -25,7 +24,7 @@ class Statistics(Struct, frozen=True):
     cached_results: int
 
 
-class History(Generic[T]):
+class History[T]:
     """The last thousand events. Each reader starts at the oldest, and holds nobody up."""
 
     def __init__(self) -> None:
@@ -44,14 +43,14 @@ class History(Generic[T]):
         self._readers.unpark_all()
 
 
-class Reader(Generic[T]):
+class Reader[T]:
     """An async iterator that ends when the history has closed and all of it is read."""
 
     def __init__(self, history: History[T]) -> None:
         self._history = history
         self._position = 0
 
-    def __aiter__(self) -> "Reader[T]":
+    def __aiter__(self) -> Reader[T]:
         return self
 
     async def __anext__(self) -> T:

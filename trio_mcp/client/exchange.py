@@ -1,19 +1,15 @@
 """The caller's side of an exchange: what it wants beside the result, and reading that result."""
 
 from collections.abc import Mapping
-from typing import TypeVar
 
 from msgspec import Raw
 
 from .. import codec, errors, types
 from .._concurrency import call_back
-from .._large import LARGE, uncollected
 from .._protocol.headers import checked_headers
 from ..errors import CapabilityError, DecodeError, ProtocolError, RemoteError, TransportError
 from ..tools.context import Context, OnProgress
 from .connection import Connection
-
-T = TypeVar("T")
 
 
 class Caller:
@@ -59,10 +55,8 @@ class Caller:
 PLAIN = Caller()
 
 
-def parse_result(result: Raw | bytes | None, kind: type[T], method: str) -> T:
+def parse_result[T](result: Raw | bytes | None, kind: type[T], method: str) -> T:
     try:
-        if result and len(result) > LARGE:
-            return uncollected(codec.parse, result, kind)  # type: ignore[no-any-return]
         return codec.parse(result, kind)
     except DecodeError as error:
         raise ProtocolError(f"The result of {method} is malformed: {error!s:.500}") from None

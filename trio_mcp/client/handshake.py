@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import trio
 from msgspec import Struct
@@ -17,7 +17,6 @@ from ..errors import DecodeError, HTTPError, MCPError, ProtocolError, RPCError, 
 from .connection import Connection
 from .exchange import lacking, parse_result
 
-T = TypeVar("T")
 CONNECT_TIMEOUT = 120.0
 # Seconds for a probe's answer once `initialize` is refused, and for a second probe's.
 _LATE_TIME, _REPEAT_TIME = 2.0, 10.0
@@ -161,7 +160,7 @@ async def _initialize(
     return Greeting(revision, result.capabilities, result.server_info, result.instructions)
 
 
-async def _ask(connection: Connection, method: str, params: Any, kind: type[T]) -> T:
+async def _ask[T](connection: Connection, method: str, params: Any, kind: type[T]) -> T:
     result = await connection.send(Outgoing(next(connection.ids), method, params))
     return parse_result(result, kind, method)
 

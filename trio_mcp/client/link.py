@@ -5,7 +5,7 @@ from contextvars import copy_context
 from dataclasses import replace
 from functools import partial
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import trio
 from msgspec import Raw
@@ -25,9 +25,7 @@ from .listening import Subscriptions
 from .options import Options
 from .targets import Given, Stdio
 from .transport import Opener, SessionLost, Transport
-
-if TYPE_CHECKING:
-    from .._protocol.tracing import Tracer
+lazy from .._protocol.tracing import Tracer
 
 _READS = LISTS | {"resources/read", "tasks/get"}
 
@@ -42,7 +40,7 @@ class Link:
     _meta: Raw | None
     #: Lists the tools anew, so that the cache knows their headers. `Client` provides it.
     relist: Callable[[], Awaitable[object]]
-    _tracer: "Tracer | None" = None
+    _tracer: Tracer | None = None
 
     def __init__(
         self, target: Opener, nursery: trio.Nursery, options: Options, answers: Answers
@@ -68,8 +66,6 @@ class Link:
         self._idle_timeout = options.get("idle_timeout")
         self._hears_all = bool(options.keys() & {"on_log", "on_notification"})
         if provider := options.get("trace"):
-            from .._protocol.tracing import Tracer
-
             self._tracer = Tracer(provider)
 
     async def ready(self) -> Connection:
@@ -162,7 +158,7 @@ class Link:
                 self.in_flight -= 1
 
     async def _send_traced(
-        self, tracer: "Tracer", method: str, params: types.JSONObject, caller: Caller
+        self, tracer: Tracer, method: str, params: types.JSONObject, caller: Caller
     ) -> Raw:
         name = params.get("name", params.get("uri"))
         with tracer.span(method, name, self.greeting.revision.version) as span:

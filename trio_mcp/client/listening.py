@@ -1,11 +1,8 @@
 """Change notifications: one `subscriptions/listen` each when modern, the session's when legacy."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING
 
 import trio
 
@@ -19,9 +16,7 @@ from ..errors import DecodeError, MCPError, TransportError
 from .connection import Connection
 from .exchange import lacking, parse_result
 from .transport import SessionLost
-
-if TYPE_CHECKING:
-    from .link import Link
+lazy from .link import Link
 
 _MAX_PARENT_URI = 4096
 

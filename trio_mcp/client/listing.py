@@ -1,7 +1,7 @@
 """Lists and reads: pages, cache hints, and entries that are malformed."""
 
 from functools import partial
-from typing import Any, NamedTuple, TypeVar, get_args
+from typing import Any, NamedTuple, get_args
 
 import trio
 from msgspec import Raw, structs
@@ -13,7 +13,6 @@ from .exchange import PLAIN, Caller, parse_result
 from .link import Link
 from .rounds import Parse, see_through
 
-T = TypeVar("T", bound=types.CacheableResult)
 MAX_PAGES = 10_000
 
 
@@ -66,7 +65,7 @@ async def get_page(link: Link, kind: str, cursor: str | None, refresh: bool) -> 
     return page
 
 
-async def fetch(
+async def fetch[T: types.CacheableResult](
     link: Link,
     method: str,
     params: types.JSONObject,
@@ -108,7 +107,7 @@ def _parse_page(link: Link, method: str, result: Any, raw: Raw) -> Any:
 def _name_of(entry: Raw) -> str:
     try:
         return f"{codec.parse(entry, types.JSONObject)['name']!r:.200}"
-    except (DecodeError, KeyError):
+    except DecodeError, KeyError:
         return repr(bytes(entry)[:200].decode(errors="replace"))
 
 

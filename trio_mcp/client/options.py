@@ -3,15 +3,14 @@
 import inspect
 import os
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Literal, TypeAlias, TypedDict, TypeVar, cast, get_args
+from typing import Literal, TypedDict, cast, get_args
 
 from .. import types
 from .._misuse import expect
 from .._protocol.revisions import REVISIONS
 from .._stream.wires import Tap
 
-T = TypeVar("T")
-MaybeAsync: TypeAlias = T | Awaitable[T]
+type MaybeAsync[T] = T | Awaitable[T]
 RootLike = types.Root | str | os.PathLike[str]
 ElicitAnswer = types.ElicitResult | types.JSONObject | bool | str | float | None
 RootsOption = Iterable[RootLike] | Callable[[], MaybeAsync[Iterable[RootLike]]]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 import trio
 from msgspec import Raw, ValidationError, convert
@@ -17,15 +17,14 @@ from .connection import Silence
 from .exchange import PLAIN, Caller, parse_result
 from .link import Link
 
-T = TypeVar("T")
-Parse = Callable[[Raw], T]
+type Parse[T] = Callable[[Raw], T]
 _Progress = tuple[int | float, int | float | None, str | None]
 MAX_ROUNDS = 10_000
 _MAX_EMPTY_ROUNDS = 100
 _DEFAULT_POLL_MS = 1000
 
 
-async def see_through(
+async def see_through[T](
     link: Link, method: str, params: types.JSONObject, caller: Caller, parse: Parse[T]
 ) -> tuple[T, Raw | None]:
     """Send a request and return its final result, with the bytes if it needed nothing more."""
@@ -35,7 +34,7 @@ async def see_through(
     return parse(await complete(link, method, params, caller, first)), None
 
 
-def if_complete(first: Raw, method: str, parse: Parse[T]) -> T | None:
+def if_complete[T](first: Raw, method: str, parse: Parse[T]) -> T | None:
     """Most results are complete at once, and are then read only once."""
     try:
         result: Any = parse(first)

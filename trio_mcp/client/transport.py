@@ -1,10 +1,8 @@
 """What a client needs of a transport."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Mapping
 from contextlib import AbstractAsyncContextManager
-from typing import TYPE_CHECKING, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 import trio
 
@@ -12,9 +10,7 @@ from .. import codec, types
 from .._protocol.headers import Bindings
 from .._stream.pending import Answer, Outgoing
 from ..errors import TransportError
-
-if TYPE_CHECKING:
-    from .connection import Connection
+lazy from .connection import Connection
 
 # Requests from a legacy server that may be in flight at once.
 MAX_QUESTIONS = 10_000

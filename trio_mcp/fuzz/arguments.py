@@ -16,7 +16,7 @@ from .session import Outcome
 from .subjects import COMPLETE, Subject
 from .values import MISFITS, Dice, magnitude
 
-Source = Generator[Case, Outcome, None]
+Source = Generator[Case, Outcome]
 
 _PACK = 24
 # Tried first on an argument that may be a time, in seconds or in milliseconds.

@@ -62,10 +62,10 @@ class Case(msgspec.Struct, omit_defaults=True):
     packed: bool = False
 
     @classmethod
-    def of(cls, *messages: Message | bytes | dict[str, Any]) -> "Case":
+    def of(cls, *messages: Message | bytes | dict[str, Any]) -> Case:
         return cls([step(*messages)])
 
-    def unpack(self) -> "list[Case]":
+    def unpack(self) -> list[Case]:
         if not self.packed:
             return [self]
         return [Case([step(message)], needs=self.needs) for message in self.steps[0].messages]
@@ -88,7 +88,7 @@ def loose(data: bytes) -> Any:
     """What a tolerant parser makes of `data`, or ABSENT."""
     try:
         return json.loads(data.decode("utf-8-sig", "replace"), strict=False)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return ABSENT
 
 

@@ -1,12 +1,9 @@
 """The named checks, each with the rule that it holds a server to."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-if TYPE_CHECKING:
-    from .expect import Sent
+lazy from .expect import Sent
 
 
 class Check(NamedTuple):

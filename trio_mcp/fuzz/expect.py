@@ -78,7 +78,7 @@ class Sent:
     # The check that silence would break, if any.
     owed: str | None = None
     refusal: Refusal | None = None
-    members: list["Sent"] = field(default_factory=list)
+    members: list[Sent] = field(default_factory=list)
     # Ids under which a tolerant server might answer it.
     aliases: list[Any] = field(default_factory=list)
 
@@ -99,7 +99,7 @@ class Sent:
     # Whether its cancellation may have arrived first, on another connection.
     overtaken: bool = False
     # For a ping: the requests that were cancelled just before it.
-    after: Sequence["Sent"] = ()
+    after: Sequence[Sent] = ()
     # The earlier pages or rounds of the same exchange, and their cursors and names.
     rounds: int = 0
     seen: set[Any] = field(default_factory=set)
@@ -147,7 +147,7 @@ def _parse(data: bytes) -> tuple[Any, str]:
     """The value, and the reason if a server would be within its rights not to read it."""
     try:
         value = msgspec.json.decode(data)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         value = loose(data)
         if not data.isascii() and b"\xef\xbf\xbd" in data.decode(errors="replace").encode():
             return value, "bad encoding"

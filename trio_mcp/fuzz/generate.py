@@ -11,6 +11,9 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
 
+lazy from hypothesis import strategies as st
+lazy from hypothesis_jsonschema import from_schema
+
 from .case import ABSENT, Path, walk
 from .values import (
     FORMATS,
@@ -42,9 +45,6 @@ class UnusableSchema(Exception):
 
 def solve(schema: Any, seed: int) -> list[Any]:
     """Harmless values that Hypothesis finds for `schema`; none if it is beyond Hypothesis."""
-    from hypothesis import strategies as st
-    from hypothesis_jsonschema import from_schema
-
     formats = {name: st.sampled_from(examples) for name, examples in FORMATS.items()}
     try:
         found = draw(st.deferred(lambda: from_schema(schema, custom_formats=formats)), seed, 30)
@@ -73,7 +73,7 @@ class Compiler:
         self.root, self.seed = root, seed
         self._nodes: dict[str, Node] = {}
 
-    def node(self, schema: Any) -> "Node":
+    def node(self, schema: Any) -> Node:
         key = json.dumps(schema)
         if key not in self._nodes:
             if len(self._nodes) > _MAX_NODES:
@@ -112,7 +112,7 @@ class Compiler:
             factors.append([{"type": name} for name in rest.pop("type")])
         flat = [rest]
         for options in factors:
-            choices = [one for option in options for one in self._flatten(option, depth + 1)]
+            choices = [*self._flatten(option, depth + 1) for option in options]
             flat = [_merge(left, right) for left in flat for right in choices][:40]
         return flat
 
@@ -120,7 +120,7 @@ class Compiler:
 class Node:
     """A schema, as the alternatives that it allows."""
 
-    branches: list["Branch"]
+    branches: list[Branch]
 
     def simple(self, full: bool, depth: int = 0, name: str = "") -> Any:
         """A plain value: with every optional member if `full`, else with none."""

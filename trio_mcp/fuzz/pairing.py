@@ -100,5 +100,5 @@ def _resembles(got: Any, sent: int | str) -> bool:
         return plain[0] == plain[1] or (len(got) > 8 and sent.startswith(got))
     try:
         return float(got) == float(sent) or (int(got) - int(sent)) % 2**32 == 0
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         return False

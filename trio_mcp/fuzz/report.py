@@ -14,6 +14,7 @@ from .case import Case
 from .checks import CHECKS
 from .target import CannotRun, Target
 from .triage import Suspect
+lazy from .page import render
 
 FORMAT = 1
 _SHOWN_BYTES = 1500
@@ -159,8 +160,6 @@ class Report(msgspec.Struct, kw_only=True):
         return ElementTree.tostring(suite, encoding="unicode") + "\n"
 
     def to_html(self) -> str:
-        from .page import render
-
         return render(self)
 
     def to_baseline(self) -> str:

@@ -122,7 +122,7 @@ class Run:
         if unknown := sorted({*options.tools, *options.exclude_tools} - listed.keys()):
             known = printable(", ".join(listed)) or "none"
             raise CannotRun(f"The server has no tool {unknown[0]!r}. Its tools are: {known}.")
-        skipped = {name for catalog in catalogs for name in catalog.skipped}
+        skipped = {*catalog.skipped for catalog in catalogs}
         self.report.revisions = [catalog.revision for catalog in catalogs]
         self.report.skipped_tools = [printable(name) for name in listed if name in skipped]
         self.report.called_tools = [printable(name) for name in listed if name not in skipped]

@@ -34,7 +34,7 @@ Observer = Callable[[Catalog, list[Case], Outcome], None]
 
 @dataclass(eq=False)
 class _Source:
-    cases: Generator[Case | None, Any, None]
+    cases: Generator[Case | None, Any]
     share: float
     # Seconds used, divided by the share. The source with the least goes next.
     debt: float = 0
@@ -42,7 +42,7 @@ class _Source:
     held: Case | None = None
 
 
-def _plain(cases: Iterator[Case | None]) -> Generator[Case | None, Any, None]:
+def _plain(cases: Iterator[Case | None]) -> Generator[Case | None, Any]:
     for case in cases:  # noqa: UP028 (`yield from` would pass outcomes to what takes none)
         yield case
 

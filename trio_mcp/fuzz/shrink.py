@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -11,14 +11,12 @@ from .case import ABSENT, Case, Message, Step, encode, put, walk
 from .generate import DURATION
 from .values import harmless
 
-T = TypeVar("T")
-
 # Changing these would make it another request altogether.
 _FIXED = {("id",), ("jsonrpc",), ("method",), ("params", "name"), ("params", "requestId")}
 _MAX_PARTS = 150
 
 
-def _fewer(items: list[T]) -> Iterator[list[T]]:
+def _fewer[T](items: list[T]) -> Iterator[list[T]]:
     """`items` without one half, then without one quarter, and so on."""
     size = (len(items) + 1) // 2
     while len(items) > 1 and size:
@@ -51,7 +49,7 @@ def _simpler(value: Any) -> Iterator[Any]:
 def _messages(message: Message) -> Iterator[Message]:
     try:
         value = msgspec.json.decode(message.data)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return  # Its bytes are the point.
     if encode(value) != message.data or message.data.count(b"[") > 200:
         return

@@ -1,19 +1,19 @@
 """The config files of Claude Code, Claude Desktop, Cursor and VS Code."""
 
-from __future__ import annotations
-
 import json
 import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
+lazy from dotenv import dotenv_values
 
-if TYPE_CHECKING:
-    from ..client.transport import Opener
+lazy from ..client.http import HTTP
+lazy from ..client.targets import Stdio
+lazy from ..client.transport import Opener
 
 MAX_SIZE = 16 * 2**20
 _VARIABLE = re.compile(r"\$\{(?:env:)?([^${}]+)\}")
@@ -44,11 +44,7 @@ class Entry:
     def opener(self, stderr: Callable[[str], object] | None = None) -> Opener:
         """What `connect` takes."""
         if self.url:
-            from ..client.http import HTTP
-
             return HTTP(self.url, headers=self.headers)
-        from ..client.targets import Stdio
-
         return Stdio(self.command[0], self.command[1:], env=self.env, cwd=self.cwd, stderr=stderr)
 
 
@@ -167,7 +163,7 @@ def _servers(document: Any, where: str) -> dict[str, Any]:
     if not tables or not all(isinstance(table, Mapping) for table in tables):
         raise ValueError(f'{where} needs "mcpServers" or "servers": an object of servers by name')
     try:
-        return _without_repeats([pair for table in tables for pair in table.items()])
+        return _without_repeats([*table.items() for table in tables])
     except ValueError as error:
         raise ValueError(f"{where}: {error}") from None
 
@@ -200,8 +196,6 @@ def _entry(name: str, written: _Written, variables: Mapping[str, str], folder: P
     entry.cwd = str(folder / path(written.cwd or ""))
     env: dict[str, Any] = {}
     if written.env_file:
-        from dotenv import dotenv_values
-
         with open(folder / path(written.env_file), encoding="utf-8-sig") as file:
             env |= dotenv_values(stream=file)
     for key, value in (written.env or {}).items():

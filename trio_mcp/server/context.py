@@ -1,11 +1,9 @@
 """The `Context` of a request that came over a wire."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, get_args
+from typing import Any, get_args
 
 import msgspec
 import trio
@@ -20,14 +18,11 @@ from ..errors import CapabilityError, DecodeError, ProtocolError, RPCError
 from ..tools.context import Context
 from ..tools.questions import Question
 from . import tasks
+lazy from ..tools.tool import Tool
+lazy from .calls import Call
+lazy from .offers import Offer
+lazy from .session import Session
 
-if TYPE_CHECKING:
-    from ..tools.tool import Tool
-    from .calls import Call
-    from .offers import Offer
-    from .session import Session
-
-T = TypeVar("T")
 SEVERITY = {level: n for n, level in enumerate(get_args(types.LoggingLevel))}
 # Python's level for each of those.
 _LEVELS = (10, 20, 20, 30, 40, 50, 50, 50)
@@ -75,7 +70,7 @@ def read_known_params(request: codec.Request) -> CommonParams:
         return parse_params(request.params, CommonParams)
     try:
         return _decode_invocation(request.params or b"{}")  # which nearly every call takes
-    except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
+    except msgspec.DecodeError, RecursionError, UnicodeDecodeError:
         return parse_params(request.params, InvocationParams)
 
 
@@ -103,7 +98,7 @@ class RequestContext(Context):
         self.session, self.exchange = retry.session, retry.exchange
         self.known_meta, self._progress = retry.known_meta, -math.inf
 
-    def read(self, kind: type[T]) -> T:
+    def read[T](self, kind: type[T]) -> T:
         """The request's params as `kind`."""
         return parse_params(self.exchange.request.params, kind)
 

@@ -1,17 +1,13 @@
 """The four list methods, and their pages."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .. import types
 from ..errors import InvalidParamsError
 from .context import RequestContext
-
-if TYPE_CHECKING:
-    from .server import Server
+lazy from .server import Server
 
 _LISTS: dict[str, tuple[Callable[..., Any], Callable[[Server], Mapping[str, Any]]]] = {
     "tools/list": (types.ListToolsResult, lambda server: {t.name: t for t in server.tools}),

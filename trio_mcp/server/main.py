@@ -12,6 +12,7 @@ import trio
 from .._concurrency import open_nursery
 from .server import Server
 from .stdio import serve_stdio
+lazy from .http import serve_http
 
 
 def run(
@@ -35,8 +36,6 @@ def run(
             if port is None:
                 await serve_stdio(server)
                 return nursery.cancel_scope.cancel()
-            from .http import serve_http
-
             start = partial(serve_http, server, port=port, stop=stop, **http_options)
             url = await nursery.start(start)
             if not quiet:

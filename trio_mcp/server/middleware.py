@@ -7,6 +7,7 @@ from typing import Any
 from ..errors import ToolError
 from ..tools.context import Context
 from ..tools.output import failure_from
+lazy from .._protocol.tracing import Tracer
 
 CallNext = Callable[[Any], Awaitable[Any]]
 Middleware = Callable[[Context, CallNext], Awaitable[Any]]
@@ -31,8 +32,6 @@ async def _through(layer: Middleware, inner: CallNext, ctx: Context) -> Any:
 
 
 def _tracing(provider: Any) -> Middleware:
-    from .._protocol.tracing import Tracer
-
     tracer = Tracer(provider)
 
     async def traced(ctx: Context, call_next: CallNext) -> Any:

@@ -2,18 +2,17 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 from urllib.parse import urlsplit
 
 import trio
+lazy from coredis import Redis
+lazy from coredis.exceptions import RedisError
+lazy from coredis.retry import NoRetryPolicy
 
 from .._concurrency import raise_unless_fault
 from ..errors import TransportError
 
-if TYPE_CHECKING:
-    from coredis import Redis
-
-T = TypeVar("T")
 _TIMEOUT = 3.0
 _CHECK_INTERVAL = 5.0
 
@@ -48,9 +47,6 @@ class RedisStore:
     async def subscribe(
         self, channels: Sequence[str], receive: Callable[[bytes], None], ready: Callable[[], None]
     ) -> None:
-        from coredis import Redis
-        from coredis.retry import NoRetryPolicy
-
         # A message that is sent twice could run a call twice, and one that is missed must show.
         once = NoRetryPolicy()
         try:
@@ -70,9 +66,7 @@ class RedisStore:
             await trio.lowlevel.checkpoint_if_cancelled()
             raise _down(error) from None
 
-    async def _command(self, command: Callable[["Redis[bytes]"], Awaitable[T]]) -> T:
-        from coredis.exceptions import RedisError
-
+    async def _command[T](self, command: Callable[[Redis[bytes]], Awaitable[T]]) -> T:
         await trio.lowlevel.checkpoint()
         if not self._clients:
             raise TransportError("Redis is not connected", may_have_run=False)
@@ -83,13 +77,13 @@ class RedisStore:
             raise _down(error) from None
 
 
-def _own(redis: "Redis[bytes]", channel: str) -> str:
+def _own(redis: Redis[bytes], channel: str) -> str:
     """Unlike keys, channels are common to all the databases of a Redis server."""
     return f"{channel}:{redis.connection_pool.connection_kwargs.get('db') or 0}"
 
 
 async def _pump(
-    redis: "Redis[bytes]",
+    redis: Redis[bytes],
     messages: Any,
     own_channel: str,
     receive: Callable[[bytes], None],

@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 import trio
+lazy from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 
 from .. import codec, types
 from ..errors import INTERNAL_ERROR, InvalidParamsError, RPCError
@@ -73,14 +74,12 @@ class Reruns:
         return types.InputRequiredResult(replay.missing, sealed)
 
     def _open(self, sealed: str, request: str) -> _State:
-        from cryptography.fernet import InvalidToken
-
         try:
             token = sealed.rpartition(".")[2].encode()
             state = codec.parse(self._fernet.decrypt(token), _State)
             # Base64 decoding skips stray characters, which would let an altered state pass.
             intact = state.prefix + urlsafe_b64encode(urlsafe_b64decode(token)).decode()
-        except (InvalidToken, ValueError):
+        except InvalidToken, ValueError:
             raise InvalidParamsError(
                 "The requestState was altered, or sealed by a server with other `state_keys`"
             ) from None
@@ -90,8 +89,6 @@ class Reruns:
 
     @cached_property
     def _fernet(self) -> Any:
-        from cryptography.fernet import Fernet, MultiFernet
-
         return MultiFernet([Fernet(urlsafe_b64encode(sha256(k).digest())) for k in self._keys])
 
 

@@ -1,13 +1,11 @@
 """A server while it runs: its lifespan's state, its nursery, and the calls that live there."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, nullcontext
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakSet
 
 import trio
@@ -18,10 +16,8 @@ from .._protocol.changes import Change
 from ..tools.threads import Threads
 from .tasks import stop_given_up
 from .workers import Worker
-
-if TYPE_CHECKING:
-    from .calls import Call
-    from .server import Server
+lazy from .calls import Call
+lazy from .server import Server
 
 # Seconds for calls to unwind and for the lifespan to clean up, even under cancellation.
 CLEANUP_TIME = 10.0

@@ -1,12 +1,10 @@
 """`Server`: what is on offer, and the settings that it is served with."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
-from typing import Any, Literal, TypeVar, Unpack, overload
+from typing import Any, Literal, Unpack, overload
 
 import msgspec
 
@@ -27,8 +25,10 @@ from .offers import Offer, OfferOptions, Prompt, Resource, ResourceOptions, Reso
 from .rerun import Reruns
 from .runtime import Runtimes, running
 from .store import MemoryStore, Store
+lazy from .main import run
+lazy from .supervisor import supervise
 
-F = TypeVar("F", bound=Callable[..., Any])
+type _Function = Callable[..., Any]
 
 
 class ServerStatistics(msgspec.Struct, frozen=True):
@@ -115,17 +115,17 @@ class Server:
         return f"<Server {self.info.name!r}>"
 
     @overload
-    def tool(self, function: F, /, **options: Unpack[ToolOptions]) -> F: ...
+    def tool[F: _Function](self, function: F, /, **options: Unpack[ToolOptions]) -> F: ...
     @overload
-    def tool(self, /, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
+    def tool[F: _Function](self, /, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
     def tool(self, function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
         """Publish a function as a tool. A plain `def` runs in a thread."""
         return _decorator(function, lambda f: self.tools.add(f, **options))
 
     @overload
-    def prompt(self, function: F, /, **options: Unpack[OfferOptions]) -> F: ...
+    def prompt[F: _Function](self, function: F, /, **options: Unpack[OfferOptions]) -> F: ...
     @overload
-    def prompt(self, /, **options: Unpack[OfferOptions]) -> Callable[[F], F]: ...
+    def prompt[F: _Function](self, /, **options: Unpack[OfferOptions]) -> Callable[[F], F]: ...
     def prompt(self, function: Any = None, /, **options: Unpack[OfferOptions]) -> Any:
         """Publish a function that returns text, content blocks or `PromptMessage`s."""
 
@@ -137,7 +137,9 @@ class Server:
 
         return _decorator(function, add)
 
-    def resource(self, uri: str, /, **options: Unpack[ResourceOptions]) -> Callable[[F], F]:
+    def resource[F: _Function](
+        self, uri: str, /, **options: Unpack[ResourceOptions]
+    ) -> Callable[[F], F]:
         """Publish a function at a URI or URI template. Returning `None` means "not found"."""
         if not isinstance(uri, str):
             raise TypeError('A resource needs its URI: @server.resource("notes://{name}")')
@@ -148,14 +150,14 @@ class Server:
 
         return _decorator(None, add)  # type: ignore[no-any-return]
 
-    def completion(self, function: F, /) -> F:
+    def completion[F: _Function](self, function: F, /) -> F:
         """Set the function that takes `CompleteRequestParams` and returns suggestions."""
         if len((wrapped := Function(function)).parameters) != 1:
             raise TypeError("A completion function takes one CompleteRequestParams")
         self.methods["completion/complete"] = partial(methods.complete, wrapped)
         return function
 
-    def method(self, name: str, /) -> Callable[[F], F]:
+    def method[F: _Function](self, name: str, /) -> Callable[[F], F]:
         """Serve a method of your own, or replace one of ours. Params are passed by name."""
 
         def add(function: Callable[..., Any]) -> None:
@@ -253,18 +255,14 @@ class Server:
 
         More `workers` are forked processes, which need a shared `store` or to be `stateless`.
         """
-        from .main import run
-
         self.stateless |= stateless
         if workers == 1:
             return run(self, port, http_options)
-        from .supervisor import supervise
-
         supervise(self, workers, port, http_options)
 
 
 def _decorator(function: Any, add: Callable[[Any], object]) -> Any:
-    def decorate(function: F) -> F:
+    def decorate[F: _Function](function: F) -> F:
         if not callable(function):
             raise TypeError(f"Expected a function, not {function!r}: options go by keyword")
         add(function)

@@ -14,6 +14,7 @@ from .http.serve import checked_app, listen, url_of
 from .main import announce, run
 from .server import Server
 from .store import MemoryStore
+lazy from .._protocol.tracing import flush
 
 # A worker that dies sooner than this never got going, and another would fare no better.
 _STARTED_AFTER = 5.0
@@ -97,8 +98,6 @@ if sys.platform != "win32":
             threading.Thread(target=follow_parent, daemon=True).start()
             run(server, port, options, quiet=True)
             if server.trace:  # Exit hooks do not run here, since most are the parent's.
-                from .._protocol.tracing import flush
-
                 flush(server.trace)
             code = 0
         except BaseException:

@@ -1,11 +1,8 @@
 """The tasks extension. A running task is a `Call` here; a finished one is a record in the store."""
 
-from __future__ import annotations
-
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
 
 import msgspec
 import trio
@@ -23,11 +20,9 @@ from ..errors import (
     RPCError,
     TransportError,
 )
-
-if TYPE_CHECKING:
-    from .calls import Call
-    from .context import RequestContext
-    from .runtime import Runtime
+lazy from .calls import Call
+lazy from .context import RequestContext
+lazy from .runtime import Runtime
 
 _FORMAT = 1
 _RETRY_DELAY = 1.0

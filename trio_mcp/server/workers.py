@@ -4,8 +4,6 @@ Sessions, suspended calls and running tasks stay in the worker that began them, 
 it. A request that lands elsewhere goes there through a tunnel. Changes go to every worker.
 """
 
-from __future__ import annotations
-
 import logging
 import os
 import re

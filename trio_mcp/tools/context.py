@@ -1,10 +1,7 @@
 """What a running call can know and do."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
-from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import trio
 
@@ -13,16 +10,16 @@ from .._concurrency import call_back
 from .._protocol import capabilities
 from .questions import Elicit, ElicitURL, Question, Roots, Sample
 from .threads import shared_threads
+lazy from .tool import Tool
 
 if TYPE_CHECKING:
     from ..auth.user import User
-    from .tool import Tool
 
-T = TypeVar("T")
+
 OnProgress = Callable[[float, float | None, str | None], object]
 
 
-class _Asking(Coroutine[Any, Any, T]):
+class _Asking[T](Coroutine[Any, Any, T]):
     """A bare coroutine is true, so a forgotten `await` would be taken for the user's yes."""
 
     def __init__(self, inner: Coroutine[Any, Any, T]) -> None:
@@ -61,7 +58,7 @@ class Context:
     #: Equal for requests that are known to come from one client or user.
     sender: object = None
     #: The current request's HTTP headers, by lower-case name.
-    headers: Mapping[str, str] = MappingProxyType({})
+    headers: Mapping[str, str] = frozendict()
     request_id: types.RequestId | None = None
     protocol_version: str | None = None
     client_info: types.Implementation | None = None
@@ -111,7 +108,7 @@ class Context:
         await trio.lowlevel.checkpoint()
 
     @overload
-    def elicit(
+    def elicit[T](
         self, message: str, kind: type[T], *, key: str | None = None
     ) -> Awaitable[T | None]: ...
     @overload
@@ -141,7 +138,7 @@ class Context:
         """
         return _Asking(self._ask(questions))
 
-    async def _ask_one(self, question: Question[T]) -> T:
+    async def _ask_one[T](self, question: Question[T]) -> T:
         answers: list[T] = await self._ask([question])
         return answers[0]
 

@@ -8,13 +8,14 @@ from functools import partial
 from typing import Any, get_args, get_origin, get_type_hints
 
 import msgspec
+lazy import docstring_parser
 
 from .._protocol.failures import parse_params
 from .._protocol.finite import find_non_finite_decimal
 from ..errors import InvalidParamsError
 from ..types import JSONObject
 from .context import Context
-from .hints import decoder_for, holds, refuse_hidden_fields, refuse_pydantic, schema_for
+from .hints import decoder_for, holds, refuse_hidden_fields, refuse_pydantic, schema_for, unaliased
 from .repair import repair_json
 from .threads import Threads
 from .undeclared import find_undeclared, has_classes
@@ -39,7 +40,8 @@ class Function:
         if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
             raise TypeError(f"{self.name} is a generator: it must return its result")
         try:
-            self.hints = get_type_hints(inner, include_extras=True)
+            hints = get_type_hints(inner, include_extras=True)
+            self.hints = {name: unaliased(hint) for name, hint in hints.items()}
         except NameError as error:
             raise TypeError(f"Cannot resolve the type hints of {self.name}: {error}") from None
         self._function = function
@@ -106,7 +108,7 @@ class Signature:
         """Validate as sent. Only if that fails, repair and validate again."""
         try:
             bound = self._decode(arguments)
-        except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
+        except msgspec.DecodeError, RecursionError, UnicodeDecodeError:
             arguments = repair_json(arguments, self.schema)
             try:
                 bound = self._decode(arguments)
@@ -149,8 +151,6 @@ def _read_docstring(text: str | None) -> tuple[str | None, dict[str, str]]:
     """The description without its parameter section, and what that says of each parameter."""
     if not text or "\n" not in text:
         return text or None, {}
-    import docstring_parser
-
     parsed = docstring_parser.parse(text)
     if not parsed.params:
         return text, {}

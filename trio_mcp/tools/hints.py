@@ -3,7 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import fields, is_dataclass
 from pathlib import PurePath
-from typing import Any, get_args, get_origin, get_type_hints, is_typeddict
+from types import GenericAlias
+from typing import (
+    Any,
+    NewType,
+    NoExtraItems,
+    TypeAliasType,
+    get_args,
+    get_origin,
+    get_type_hints,
+    is_typeddict,
+)
 
 import msgspec
 
@@ -17,10 +27,15 @@ def schema_for(hint: Any, *, closed: bool = False) -> JSONObject:
     """Raises `TypeError` for a type that has no JSON form. `closed` classes take no other field."""
     try:
         (root,), components = msgspec.json.schema_components([hint], schema_hook=_schema_of_other)
+    except RecursionError:
+        raise TypeError("a `type` alias cannot refer to itself: use a class, or Any") from None
     except TypeError as error:
         advice = ". To tell classes apart, use msgspec structs with `tag=True`"
         raise TypeError(f"{error}{advice if 'union' in str(error) else ''}") from None
     refuse_pydantic(hint)
+    for part in filter(is_typeddict, _parts(hint)):
+        if part.__extra_items__ is not NoExtraItems:  # msgspec would drop them.
+            raise TypeError(f"{part.__name__} has `extra_items`: use a dict")
     for component in components.values():
         if closed and "properties" in component:
             component.setdefault("additionalProperties", False)
@@ -62,9 +77,22 @@ def refuse_hidden_fields(hint: Any) -> None:
             raise TypeError(f"a caller could set `{hidden[0]}`, although it has `init=False`")
 
 
-def holds(hint: Any, *kinds: type) -> bool:
+def unaliased(hint: Any) -> Any:
+    """What a `type` alias or a `NewType` stands for."""
+    if isinstance(alias := get_origin(hint) or hint, TypeAliasType):
+        given = dict(zip(alias.__type_params__, get_args(hint), strict=False))
+        # Inside another hint, a value that is only a parameter can be filled in too.
+        outer: Any = GenericAlias(list, alias.__value__)
+        if outer.__parameters__ and given:
+            outer = outer[*(given.get(name, Any) for name in outer.__parameters__)]
+        return unaliased(get_args(outer)[0])
+    return unaliased(hint.__supertype__) if isinstance(hint, NewType) else hint
+
+
+def holds(hint: Any, *kinds: type, in_fields: bool = True) -> bool:
     """Whether a value of `hint` can have one of `kinds` in it."""
-    return any(isinstance(part, type) and issubclass(part, kinds) for part in _parts(hint))
+    parts = _parts(hint, in_fields)
+    return any(isinstance(part, type) and issubclass(part, kinds) for part in parts)
 
 
 def holds_fields(hint: Any) -> bool:
@@ -77,13 +105,16 @@ def _has_fields(part: Any) -> bool:
     )
 
 
-def _parts(hint: Any) -> Iterator[Any]:
+def _parts(hint: Any, in_fields: bool = True) -> Iterator[Any]:
     """The hint, the hints and annotations inside it, and those of its classes' fields."""
     parts, seen = [hint], set()
     while parts:
         parts += get_args(part := parts.pop())
         yield (part := get_origin(part) or part)
-        if _has_fields(part) and part not in seen:
+        if isinstance(part, TypeAliasType | NewType) and part not in seen:
+            seen.add(part)
+            parts.append(unaliased(part))
+        elif in_fields and _has_fields(part) and part not in seen:
             seen.add(part)
             parts += get_type_hints(part, include_extras=True).values()
 
@@ -120,5 +151,5 @@ def _reaches_itself(name: str, uses: dict[str, set[str]]) -> bool:
     frontier = uses[name]
     while frontier:
         seen |= frontier
-        frontier = {used for other in frontier for used in uses[other]} - seen
+        frontier = {*uses[other] for other in frontier} - seen
     return name in seen

@@ -3,7 +3,6 @@
 from collections.abc import Awaitable, Collection, Coroutine, Iterable, Sequence
 from decimal import Decimal
 from enum import Flag
-from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
 import msgspec
@@ -15,7 +14,7 @@ from .._protocol.failures import deliberate
 from .._protocol.finite import find_non_finite
 from .._protocol.schema import PeerSchema, Schema
 from ..errors import RPCError, ToolError
-from .hints import decoder_for, holds, holds_fields, schema_for
+from .hints import decoder_for, holds, holds_fields, schema_for, unaliased
 from .undeclared import drop_undeclared, has_classes
 
 BLOCKS = (*get_args(types.ContentBlock), types.UnknownContent)
@@ -111,10 +110,10 @@ def classes_of(hint: Any) -> types.JSONObject | None:
 
 def _without_content(hint: Any, is_item: bool = False) -> Any:
     """The hint with `None` for what is sent as it is: alone, or as an item of a list."""
-    origin, parts = get_origin(hint), get_args(hint)
+    origin, parts = get_origin(hint := unaliased(hint)), get_args(hint)
     if origin in (Annotated, Awaitable, Coroutine) and parts:
         return _without_content(parts[-1 if origin is Coroutine else 0], is_item)
-    if origin in (Union, UnionType):
+    if origin is Union:
         return Union[tuple(_without_content(part, is_item) for part in parts)]  # noqa: UP007
     if origin in (list, tuple, Sequence, Collection, Iterable) and parts and not is_item:
         kind: Any = tuple if origin is tuple else list
@@ -158,10 +157,4 @@ def as_block(value: Any) -> Any:
 
 
 def _is_content(hint: Any) -> bool:
-    return _mentions(hint, (*_CONTENT, types.CallToolResult))
-
-
-def _mentions(hint: Any, classes: tuple[type, ...]) -> bool:
-    if isinstance(hint, type) and issubclass(hint, classes):
-        return True
-    return any(_mentions(part, classes) for part in get_args(hint))
+    return holds(hint, *_CONTENT, types.CallToolResult, in_fields=False)

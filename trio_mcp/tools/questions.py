@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, Generic, Literal, TypeVar, overload
+from typing import Any, Literal, overload
 
 import msgspec
 
@@ -12,11 +12,10 @@ from ..errors import DecodeError, InvalidParamsError
 from .hints import decoder_for, schema_for
 from .repair import repair
 
-T = TypeVar("T")
 _PRIMITIVES = ("string", "number", "integer", "boolean")
 
 
-class Question(Generic[T]):
+class Question[T]:
     """A request as it stands, whose answer is plain JSON. `key` names it on a modern wire."""
 
     def __init__(self, request: types.InputRequest, *, key: str | None = None) -> None:
@@ -27,7 +26,7 @@ class Question(Generic[T]):
         return answer  # type: ignore[return-value]
 
 
-class Elicit(Question[T | None]):
+class Elicit[T](Question[T | None]):
     """A form. The answer is a value of `kind`, or `None` unless the user accepted.
 
     `kind` is a primitive, a choice of strings or `list[...]` of one, a flat struct, dataclass or
@@ -40,9 +39,7 @@ class Elicit(Question[T | None]):
     @overload
     def __init__(self, message: str, kind: type[T], *, key: str | None = None) -> None: ...
     @overload
-    def __init__(
-        self: "Elicit[Any]", message: str, kind: Any, *, key: str | None = None
-    ) -> None: ...
+    def __init__(self: Elicit[Any], message: str, kind: Any, *, key: str | None = None) -> None: ...
     def __init__(self, message: str, kind: Any, *, key: str | None = None) -> None:
         if isinstance(kind, list | tuple):
             kind = Literal[tuple(kind)]
@@ -109,7 +106,7 @@ class Roots(Question[list[types.Root]]):
         return _parse(answer, types.ListRootsResult).roots
 
 
-def _parse(answer: types.JSONObject, kind: type[T]) -> T:
+def _parse[T](answer: types.JSONObject, kind: type[T]) -> T:
     try:
         return codec.parse(codec.encode(answer), kind)
     except DecodeError as error:

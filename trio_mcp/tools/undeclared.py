@@ -32,12 +32,12 @@ def find_undeclared(value: Any, root: JSONObject) -> Iterator[tuple[JSONObject, 
         for option in schema.get("anyOf", ()):
             stack.append((_tagged_as(resolve(root, option.get("$ref")) or option, values), option))
         if has_classes(items := schema.get("items")):
-            stack.append(([item for v in values if type(v) is list for item in v], items))
+            stack.append(([*v for v in values if type(v) is list], items))
         for n, item in enumerate(schema.get("prefixItems", ())):
             stack.append(([v[n] for v in values if type(v) is list and n < len(v)], item))
         objects = [v for v in values if type(v) is dict]
         if others := schema.get("additionalProperties"):
-            stack.append(([item for o in objects for item in o.values()], others))
+            stack.append(([*o.values() for o in objects], others))
         elif (fields := schema.get("properties")) is not None:
             if names := set().union(*objects) - fields.keys():
                 yield from ((o, key, schema) for o in objects for key in list(o) if key in names)

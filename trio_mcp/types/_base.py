@@ -1,23 +1,22 @@
 """What every wire type shares, and the small types that many of them use."""
 
 from collections.abc import Callable
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from msgspec import UNSET, Struct, field
 
 JSONObject = dict[str, Any]
 RequestId = int | str
 Cursor = ResultType = str
-_Class = TypeVar("_Class", bound=type)
 
 
-def nullable(name: str) -> Callable[[_Class], _Class]:
+def nullable[C: type](name: str) -> Callable[[C], C]:
     """For an optional field that may be `null`: it reads as `None` when absent, as others do.
 
     msgspec goes to the slot and not through the attribute, so it still tells the two apart.
     """
 
-    def decorate(cls: _Class) -> _Class:
+    def decorate(cls: C) -> C:
         slot = getattr(cls, name)
 
         def read(self: object) -> Any:

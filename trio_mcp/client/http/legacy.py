@@ -30,7 +30,7 @@ _OPENING_TIME = 2.0
 
 class LegacySession:
     id: str | None = None
-    standalone: "Standalone | None" = None
+    standalone: Standalone | None = None
 
     def __init__(self, origin: Origin) -> None:
         self.origin = origin

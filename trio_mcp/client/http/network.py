@@ -31,7 +31,7 @@ Lane = httpx.AsyncBaseTransport
 class _Body(httpx.ByteStream):
     """httpx's own is an async generator, which a cancelled request would leave unfinished."""
 
-    def __aiter__(self) -> "_Body":
+    def __aiter__(self) -> _Body:
         self._parts = iter(self)
         return self
 

@@ -122,7 +122,7 @@ class Origin:
         """The URL that the server names. Raises `ValueError` unless it is in the same origin."""
         try:
             url = base.join(reference.decode(errors="replace").strip())
-        except (httpx.InvalidURL, ValueError):
+        except httpx.InvalidURL, ValueError:
             raise ValueError("it is not a valid URL") from None
         if not self._network.is_ours(url):
             raise ValueError(f"{bare(url)!r:.300} is in another origin")

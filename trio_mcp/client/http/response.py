@@ -87,7 +87,7 @@ class HTTPResponse:
         assert isinstance(raw.stream, httpx.AsyncByteStream)
         return aiter(raw.stream)
 
-    def _inflate(self, inflater: "zlib._Decompress") -> bytes:
+    def _inflate(self, inflater: zlib._Decompress) -> bytes:
         """One piece at a time: httpx would inflate a whole read, however large it turns out."""
         while True:
             if inflater.eof:

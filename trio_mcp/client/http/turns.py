@@ -30,9 +30,8 @@ class Turns:
         if outgoing.method in _FREE_METHODS or not needs_turn.get():
             return await send(outgoing)
         await acquire(self._free)
-        token = needs_turn.set(False)
         try:
-            return await send(outgoing)
+            with needs_turn.set(False):
+                return await send(outgoing)
         finally:
             self._free.release()
-            needs_turn.reset(token)

@@ -1,7 +1,5 @@
 """The ASGI app: routes, the checks that come before a body is read, and the lifespan."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 from urllib.parse import quote, urlsplit

@@ -1,7 +1,5 @@
 """Legacy sessions. Their calls belong to the session, so a disconnect cancels nothing."""
 
-from __future__ import annotations
-
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from contextlib import suppress

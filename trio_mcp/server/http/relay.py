@@ -120,7 +120,7 @@ async def serve_tunnel(endpoint: Endpoint, tunnel: Tunnel, first: bytes) -> None
             await endpoint.handle(request)
         except (Refusal, AuthError) as refusal:
             await request.refuse(refusal)
-    except (ConnectionError, TransportError):
+    except ConnectionError, TransportError:
         pass  # the client or its worker has gone
     except Exception:
         logger.exception("A request from another worker failed")

@@ -1,7 +1,5 @@
 """Streams that a legacy client can resume with `Last-Event-ID`."""
 
-from __future__ import annotations
-
 from collections import deque
 from itertools import islice
 
