@@ -1,6 +1,6 @@
 """Fuzz released servers on this machine, and compare with their known faults.
 
-    python -m fuzz.campaign [--max-time 60] [--cache DIR] [NAME...]
+    python -m fuzz.campaign [--max-time 60] [--cache DIR] [--old-python PATH] [NAME...]
 
 It installs each release once, with pip or npm, and prints a Markdown table. It fails if a known
 fault is missed, or if anything fails that is not a known fault.
@@ -74,7 +74,7 @@ RELEASES = {
 }
 
 
-def install(release: Release, folder: Path) -> Target:
+def install(release: Release, folder: Path, old_python: str) -> Target:
     python = str(folder / "bin" / "python")
     if not (done := folder / "installed").exists():
         folder.mkdir(parents=True, exist_ok=True)
@@ -82,7 +82,8 @@ def install(release: Release, folder: Path) -> Target:
             steps = [["npm", "install", "--silent", "--prefix", folder, *release.packages]]
         else:
             pip = [python, "-m", "pip", "install", "-q", "--disable-pip-version-check"]
-            steps = [[sys.executable, "-m", "venv", folder], [*pip, *release.packages]]
+            base = old_python if OLD_PYDANTIC in release.packages else sys.executable
+            steps = [[base, "-m", "venv", folder], [*pip, *release.packages]]
         for command in steps:
             subprocess.run(command, check=True)
         done.touch()
@@ -99,12 +100,16 @@ async def main() -> int:
     parser.add_argument("--max-time", type=float, default=60)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--cache", type=Path, default=platformdirs.user_cache_path("trio-mcp"))
+    parser.add_argument(
+        "--old-python", default="python3.13", help="the last for mcp 1.x's pydantic"
+    )
     options = parser.parse_args()
     problems = []
     print("| Server | Cases | Failures | Warnings |\n|---|--:|---|---|")
     for name in options.names:
         release = RELEASES[name]
-        target = install(release, options.cache / "campaign" / name.removesuffix("-http"))
+        folder = options.cache / "campaign" / name.removesuffix("-http")
+        target = install(release, folder, options.old_python)
         # Some tools of server-everything reach the network; those are not marked read-only.
         own = name != "server-everything"
         report = await fuzz(target, max_time=options.max_time, seed=options.seed, all_tools=own)
