@@ -12,16 +12,13 @@ import trio_mcp
 
 ROOT = Path(trio_mcp.__file__).parent
 LAYERS = """
-    __main__ cli fuzz testing proxy pool client server auth tools _httpd _stream _listeners _backoff
-    _concurrency _misnesting _protocol codec _lenient _large types errors _misuse _version
+    __main__ cli fuzz testing proxy pool client server tools auth _httpd _stream _listeners _backoff
+    _concurrency _misnesting _protocol codec _lenient _large errors types _misuse _version
 """
 HEAVY = {"httpx", "httptools", "cryptography", "joserfc", "jsonschema_rs", "typer", "rich", "anyio"}
 
 
 def imports(node, package):
-    """The modules that code imports when it runs, which leaves out imports for type checking."""
-    if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
-        return
     if isinstance(node, ast.Import):
         yield from (alias.name for alias in node.names)
     elif isinstance(node, ast.ImportFrom):

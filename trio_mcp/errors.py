@@ -16,12 +16,11 @@ MCPError
 """
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 lazy import time
 lazy from email.utils import mktime_tz, parsedate_tz
 
-if TYPE_CHECKING:
-    from .types import CallToolResult
+lazy from .types import CallToolResult
 
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600

@@ -60,6 +60,13 @@ async def test_a_tool_that_fails_on_an_integer_of_any_size_is_warned_of(number):
     ]
 
 
+async def test_an_answer_too_deep_to_validate_is_not_judged():
+    deep = b"[" * 24_000 + b"]" * 24_000
+    answer = b'{"jsonrpc":"2.0","id":1,"result":{"content":%b}}'
+    assert judge([call()], [answer % b"[[]]"]) == {"message-shape"}
+    assert judge([call()], [answer % deep]) == set()
+
+
 ALLOWED = {
     "silence on garbage": ([b"{"], []),
     "silence on an unreadable id": ([call(1.5), call(None), call(2**53 + 1)], []),

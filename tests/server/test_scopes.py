@@ -215,6 +215,10 @@ async def test_the_narrower_template_is_taken_in_whatever_order(server, wide, na
         (int, "1", "%201", "2"),
         (float, "1", "1e0", "1.5"),
         (float, "1.0", "1", "1e99"),
+        (float, "0", "-0.0", "0.5"),
+        (float, "10000000000000000", "1e16", "1e17"),
+        (Decimal, "12345678901234567", "12345678901234567.0", "12345678901234568"),
+        (Decimal, "0.00001", "0.000010", "0.0001"),
         (Decimal, "1", "1.00", "1.01"),
         (Decimal, "1.5", "1.50", "1e-999999999"),
         (UUID, str(UUID(int=10)), UUID(int=10).hex, UUID(int=11).hex),
@@ -239,6 +243,17 @@ async def test_a_tests_user_has_the_scopes_that_the_verifier_implies(server, con
     server.auth = StaticTokens({}, implies={"admin": ["boss"], "boss": ["pay"]})
     async with connect(server, user=User("cy", scopes="admin")) as client:
         assert (await client.call_tool("salary")).text == "secret for cy"
+
+
+@pytest.mark.parametrize("folder", ["file://{path}/", "file://{+path}/"])
+async def test_a_hidden_folder_is_not_reached_as_an_open_file(server, folder):
+    server.resource("file://{+path}", name="file")(lambda path: "open")
+    server.resource(folder, name="folder", scopes="pay")(lambda path: "secret")
+    async with testing.connect(server, user=READER) as client:
+        assert (await client.read_resource("file://a")).text == "open"
+        for path in ("a/", "./a/", "a//", "a%2F", "a\\"):
+            with pytest.raises(MCPError, match="not found"):
+                await client.read_resource(f"file://{path}")
 
 
 async def test_lookalike_templates_keep_their_own_scopes(server):

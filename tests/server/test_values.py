@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
+from functools import reduce
 from typing import Annotated, NewType, TypedDict
 
 import pytest
@@ -237,17 +238,75 @@ class Open(TypedDict, extra_items=int):
     name: str
 
 
+@dataclass
+class Box[T = User]:
+    item: T
+
+
+@dataclass
+class AccountBox(Box[Account]): ...
+
+
+@dataclass
+class Bound[T: Account]:
+    item: T
+
+
 type Accounts = list[Account]
+type Many[*Ts] = tuple[*Ts]
 
 
 @pytest.mark.parametrize(
-    ("hint", "message"), [(Tree, "refer to itself"), (Accounts, "is_admin"), (Open, "extra_items")]
+    ("hint", "message"),
+    [
+        *((hint, "is_admin") for hint in (Accounts, AccountBox, Bound)),
+        (Tree, "refer to itself"),
+        (Open, "extra_items"),
+        (list[Box], "needs its type arguments"),
+        (Many[int, str], "any number of types"),
+    ],
 )
 def test_a_hint_that_would_not_be_kept_to_is_refused(server, hint, message):
     async def take(value: hint) -> None: ...
 
     with pytest.raises(TypeError, match=message):
         server.tool(take)
+
+
+async def test_an_answer_is_checked_as_an_argument_is(server):
+    @server.tool
+    async def ask(ctx: Context) -> str:
+        with pytest.raises(TypeError, match="is_admin"):
+            await ctx.elicit("Who?", Account)
+        return str(await ctx.elicit("How much?", Same[Decimal]))
+
+    async with testing.connect(server, answers=["1.50", "NaN"]) as client:
+        assert (await client.call_tool("ask")).text == "1.50"
+        with pytest.raises(MCPError, match="not a finite"):
+            await client.call_tool("ask")
+
+
+async def test_a_default_that_only_holds_something_mutable_is_copied(server):
+    @server.tool
+    async def grow(lists: frozendict[str, list[int]] = frozendict(a=[])) -> int:
+        lists["a"].append(1)
+        return len(lists["a"])
+
+    assert [(await server.tools.call("grow")).text for _ in range(2)] == ["1", "1"]
+
+
+async def test_a_value_may_be_deeper_than_pythons_calls(server):
+    def deep(inner):
+        return reduce(lambda value, _: [value], range(2000), inner)
+
+    @server.tool
+    async def pay(amount: Decimal, notes: object) -> str:
+        return str(amount)
+
+    async with testing.connect(server) as client:
+        assert (await client.call_tool("pay", {"amount": "1", "notes": deep(None)})).text == "1"
+        with pytest.raises(EncodeError, match="finite"):
+            await client.call_tool("pay", {"amount": "1", "notes": deep(math.nan)})
 
 
 async def test_a_prompts_number_keeps_its_digits(server):

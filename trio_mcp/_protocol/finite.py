@@ -1,6 +1,7 @@
 """Finding the numbers that JSON cannot hold."""
 
 import math
+from collections import deque
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
@@ -42,7 +43,10 @@ def find_non_finite(value: Any, encoded: bytes, decoded: Any = None) -> str | No
 
 def find_non_finite_decimal(value: Any, sent: Any) -> str | None:
     """These travel as text, so JSON does not keep them out. `value` was decoded from `sent`."""
-    path = _find_non_finite(_without_defaults(_plain(value, Raw, Decimal), sent))
+    plain = _plain(value, Raw, Decimal)
+    with suppress(RecursionError):  # In so deep a value, even a default is refused.
+        plain = _without_defaults(plain, sent)
+    path = _find_non_finite(plain)
     return path and brief(path)
 
 
@@ -69,13 +73,23 @@ def _has_few_parts_and_no_float(value: Any) -> bool:
     return True
 
 
+def _is_finite(number: float | Decimal) -> bool:
+    return number.is_finite() if isinstance(number, Decimal) else math.isfinite(number)
+
+
 def _find_non_finite(value: Any) -> str | None:
-    if isinstance(value, float):
-        return None if math.isfinite(value) else ""
-    if isinstance(value, Decimal):
-        return None if value.is_finite() else ""
-    if isinstance(value, dict | list | tuple):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            if (path := _find_non_finite(item)) is not None:
-                return (f".{key}" if isinstance(value, dict) else f"[{key}]") + path
+    # Not by recursion, since JSON may be far deeper than Python's calls. A trail is the way back.
+    queue: deque[tuple[Any, Any]] = deque([(value, None)])
+    while queue:
+        value, trail = queue.popleft()
+        if isinstance(value, dict):
+            queue += ((item, (".{}", key, trail)) for key, item in value.items())
+        elif isinstance(value, list | tuple):
+            queue += ((item, ("[{}]", n, trail)) for n, item in enumerate(value))
+        elif isinstance(value, float | Decimal) and not _is_finite(value):
+            steps = []
+            while trail:
+                form, key, trail = trail
+                steps.append(form.format(key))
+            return "".join(reversed(steps))
     return None

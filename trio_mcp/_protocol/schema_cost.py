@@ -8,15 +8,13 @@ its stack grows with the value's depth times the schema's *height*.
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
 from typing import Any
 
 from .. import codec
 from ..errors import EncodeError
 from ..types import JSONObject
-from .schema_walk import REFERENCES, members, resolve, subschemas
+from .schema_walk import REFERENCES, is_deeper, levels_of, members, resolve, subschemas
 
 MAX_DEPTH = 100
 MAX_PARTS = 200_000
@@ -81,7 +79,7 @@ class Cost:
 
     def refusal(self, value: Any) -> str | None:
         """Why `value` cannot be checked, or `None`."""
-        if (depth := self._max_depth) and next(islice(_levels(value), depth, None), None):
+        if (depth := self._max_depth) and is_deeper(value, depth):
             return f"the schema is too complex to check a value more than {depth} levels deep"
         if self._max_size is not None:
             with suppress(EncodeError):  # The validator refuses such a value too.
@@ -105,17 +103,10 @@ class Cost:
         return work
 
 
-def _levels(value: Any) -> Iterator[list[Any]]:
-    level = [value]
-    while level:
-        yield level
-        level = [item for node in level for item in members(node) if isinstance(item, dict | list)]
-
-
 def _survey(schema: JSONObject) -> tuple[int, int, list[JSONObject]]:
     """Its depth, its size and its objects. A reference can make a schema of any one of these."""
     parts, objects = 0, []
-    for depth, level in enumerate(_levels(schema), 1):
+    for depth, level in enumerate(levels_of(schema), 1):
         if depth > MAX_DEPTH:
             raise ValueError(f"The schema is nested more than {MAX_DEPTH} levels deep")
         if (parts := parts + sum(map(len, level))) > MAX_PARTS:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any
 
 from ..types import JSONObject
@@ -16,6 +17,18 @@ def members(node: Any) -> list[Any]:
     if isinstance(node, dict):
         return list(node.values())
     return node if isinstance(node, list) else []
+
+
+def levels_of(value: Any) -> Iterator[list[Any]]:
+    """The objects and arrays at each depth."""
+    level = [value]
+    while level:
+        yield level
+        level = [item for node in level for item in members(node) if isinstance(item, dict | list)]
+
+
+def is_deeper(value: Any, levels: int) -> bool:
+    return any(islice(levels_of(value), levels, levels + 1))
 
 
 def subschemas(root: JSONObject) -> Iterator[tuple[JSONObject, tuple[str, ...], bool]]:

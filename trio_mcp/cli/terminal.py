@@ -13,6 +13,7 @@ lazy from rich.progress import Progress
 
 from .. import codec, types
 from .._concurrency import open_nursery
+from .._protocol.schema_walk import is_deeper
 from ..client.connect import connect
 from ..client.options import Options
 from ..pool.config import Entry
@@ -70,7 +71,10 @@ class Terminal:
         print(shown := safe(text), end="" if shown.endswith("\n") else "\n", flush=True)
 
     def print_json(self, value: object) -> None:
-        self.print(msgspec.json.format(codec.encode(value)).decode())
+        data = codec.encode(value)
+        # Indentation grows with the square of the depth.
+        is_deep = data.count(b"[") + data.count(b"{") > 200 and is_deeper(codec.parse(data), 200)
+        self.print((data if is_deep else msgspec.json.format(data)).decode())
 
     def print_content(self, blocks: Iterable[Any]) -> None:
         blocks = [b.resource if isinstance(b, types.EmbeddedResource) else b for b in blocks]

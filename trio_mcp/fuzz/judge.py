@@ -12,6 +12,7 @@ import msgspec
 import trio
 
 from .._protocol.framing import Oversized
+from .._protocol.schema_walk import is_deeper
 from . import followups, pairing, replies, server_messages
 from .case import ABSENT, dig, is_id, loose
 from .expect import Sent
@@ -29,6 +30,9 @@ def _decode(data: bytes) -> Any:
         return json.loads(data.decode(), parse_constant=_no_constant, parse_int=_any_integer)
 
 
+_DEEPEST = 1000
+
+
 def _any_integer(digits: str) -> int:
     return int(digits[:4000])
 
@@ -42,6 +46,9 @@ class Judge(Ledger):
             if isinstance(data, Oversized):
                 raise RecursionError
             value = _decode(data)
+            # The validator could overrun the stack, which would end the process.
+            if data.count(b"[") + data.count(b"{") > _DEEPEST and is_deeper(value, _DEEPEST):
+                raise RecursionError
         except RecursionError:  # Too large or too deep for us, which is no fault of the server's.
             self.owed.clear()
             self.spent = True

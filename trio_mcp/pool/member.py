@@ -172,7 +172,7 @@ class Member:
             await self._doubt.wait()
             self._doubt = trio.Event()
             if error := await self._find_loss():
-                while isinstance(error, TransportError) and await self._is_busy():  # noqa: ASYNC110
+                while isinstance(error, TransportError) and self._is_busy():  # noqa: ASYNC110
                     await trio.sleep(_SOON)  # An event would cost every call.
                 self._lost(error)
 
@@ -185,12 +185,10 @@ class Member:
                 return error
         return None
 
-    async def _is_busy(self) -> bool:
+    def _is_busy(self) -> bool:
         """Whether a restart would end calls that a stopping server, or its heir, can finish."""
         link = self.client._link
-        if not link.transport.outlives_server:
-            return False
-        return bool((link.held.attended and not await self._find_loss()) or link.in_flight)
+        return link.transport.outlives_server and bool(link.in_flight or link.held.attended)
 
     async def _rest(self) -> None:
         """Report the loss, and wait until the next start is due or is asked for."""

@@ -123,8 +123,7 @@ class Resource(Offer):
         values = {name: arguments[name] for name in self.template.required}
         if all(type(value) is str for value in values.values()):
             return set()
-        numbers = {k: float(v) for k, v in values.items() if isinstance(v, float | Decimal)}
-        short = {k: repr(number).removesuffix(".0") for k, number in numbers.items()}
+        short = {k: _digits(v) for k, v in values.items() if isinstance(v, float | Decimal)}
         forms = (codec.parse(codec.encode(form)) for form in (values, values | short))
         return {self.template.fill({k: _text(v) for k, v in form.items()}) for form in forms}
 
@@ -141,6 +140,13 @@ class Resource(Offer):
             raise TypeError(f"{self.function.name} returns a path: return what the file holds")
         data, _ = as_json(value, self._returns)
         return types.ResourceContents(uri, data.decode(), None, mime_type or "application/json")
+
+
+def _digits(value: float | Decimal) -> str:
+    """A number with no exponent and no zero or sign to spare, unless that would be very long."""
+    if abs((number := Decimal(str(value or 0))).adjusted()) > 100:
+        return str(value)
+    return text.rstrip("0").rstrip(".") if "." in (text := f"{number:f}") else text
 
 
 def _text(value: object) -> str:
@@ -198,6 +204,7 @@ class Resources:
                     if len(other.folded.prefix) < start:
                         break
                     shorter, longer = sorted((template.outline, other.template.outline))
-                    if f"{shorter}/" != longer:
+                    is_its_folder = text is spelling and other.template.outline == longer
+                    if f"{shorter}/" != longer or is_its_folder:
                         scopes |= other.scopes
         return scopes

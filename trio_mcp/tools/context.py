@@ -1,7 +1,7 @@
 """What a running call can know and do."""
 
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, overload
 
 import trio
 
@@ -10,11 +10,8 @@ from .._concurrency import call_back
 from .._protocol import capabilities
 from .questions import Elicit, ElicitURL, Question, Roots, Sample
 from .threads import shared_threads
+lazy from ..auth.user import User
 lazy from .tool import Tool
-
-if TYPE_CHECKING:
-    from ..auth.user import User
-
 
 OnProgress = Callable[[float, float | None, str | None], object]
 

@@ -142,9 +142,12 @@ def _default(value: Any) -> Any:
     if value is _Parameter.empty:
         return msgspec.NODEFAULT
     refuse_pydantic(value)
-    # A mutable default is copied, or it would carry what one user's call did to the next.
-    is_mutable = type(value).__hash__ is None
-    return msgspec.field(default_factory=partial(deepcopy, value)) if is_mutable else value
+    try:
+        hash(value)
+    except TypeError:
+        # A mutable default is copied, or it would carry what one user's call did to the next.
+        return msgspec.field(default_factory=partial(deepcopy, value))
+    return value
 
 
 def _read_docstring(text: str | None) -> tuple[str | None, dict[str, str]]:

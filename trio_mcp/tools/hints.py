@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import fields, is_dataclass
 from pathlib import PurePath
-from types import GenericAlias
+from types import GenericAlias, get_original_bases
 from typing import (
     Any,
     NewType,
     NoExtraItems,
     TypeAliasType,
+    TypeVar,
     get_args,
     get_origin,
     get_type_hints,
@@ -79,7 +80,13 @@ def refuse_hidden_fields(hint: Any) -> None:
 
 def unaliased(hint: Any) -> Any:
     """What a `type` alias or a `NewType` stands for."""
-    if isinstance(alias := get_origin(hint) or hint, TypeAliasType):
+    alias = get_origin(hint) or hint
+    for parameter in getattr(alias, "__type_params__", ())[len(get_args(hint)) :]:
+        if parameter.has_default():  # msgspec would take it for `Any`, and check nothing.
+            raise TypeError(f"{alias.__name__} needs its type arguments, defaults too")
+    if isinstance(alias, TypeAliasType):
+        if not all(isinstance(parameter, TypeVar) for parameter in alias.__type_params__):
+            raise TypeError(f"{alias.__name__} takes any number of types: write its value instead")
         given = dict(zip(alias.__type_params__, get_args(hint), strict=False))
         # Inside another hint, a value that is only a parameter can be filled in too.
         outer: Any = GenericAlias(list, alias.__value__)
@@ -109,13 +116,17 @@ def _parts(hint: Any, in_fields: bool = True) -> Iterator[Any]:
     """The hint, the hints and annotations inside it, and those of its classes' fields."""
     parts, seen = [hint], set()
     while parts:
-        parts += get_args(part := parts.pop())
-        yield (part := get_origin(part) or part)
-        if isinstance(part, TypeAliasType | NewType) and part not in seen:
+        parts += get_args(whole := parts.pop())
+        value = unaliased(whole)
+        yield (part := get_origin(whole) or whole)
+        if isinstance(part, TypeVar):
+            parts += [part.__bound__, *part.__constraints__]
+        elif isinstance(part, TypeAliasType | NewType) and part not in seen:
             seen.add(part)
-            parts.append(unaliased(part))
+            parts.append(value)
         elif in_fields and _has_fields(part) and part not in seen:
             seen.add(part)
+            parts += [*get_args(base) for kind in part.__mro__ for base in get_original_bases(kind)]
             parts += get_type_hints(part, include_extras=True).values()
 
 

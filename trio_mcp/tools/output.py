@@ -99,8 +99,9 @@ class Output:
 
 def classes_of(hint: Any) -> types.JSONObject | None:
     """The schema that says which fields of a returned value may be sent, if the hint has one."""
+    plain = _without_content(hint)
     try:
-        schema = schema_for(plain := _without_content(hint))
+        schema = schema_for(plain)
     except TypeError:
         if holds_fields(plain):
             raise

@@ -1,15 +1,16 @@
 """What a call can ask of its client. Each question builds its request and reads its answer."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Literal, overload
 
 import msgspec
 
 from .. import codec, types
+from .._protocol.finite import find_non_finite_decimal
 from .._protocol.schema import Schema
 from ..errors import DecodeError, InvalidParamsError
-from .hints import decoder_for, schema_for
+from .hints import decoder_for, refuse_hidden_fields, schema_for, unaliased
 from .repair import repair
 
 _PRIMITIVES = ("string", "number", "integer", "boolean")
@@ -44,7 +45,7 @@ class Elicit[T](Question[T | None]):
         if isinstance(kind, list | tuple):
             kind = Literal[tuple(kind)]
         self._schema, self._decode, self._wrapped = (
-            (kind, None, False) if isinstance(kind, dict) else _form(kind)
+            (dict(kind), None, False) if isinstance(kind, Mapping) else _form(unaliased(kind))
         )
         params = types.ElicitRequestFormParams(message, self._schema)
         super().__init__(types.ElicitRequest(params), key=key)
@@ -57,8 +58,10 @@ class Elicit[T](Question[T | None]):
         try:
             if self._decode is not None:
                 value = self._decode(codec.encode(repair(content, self._schema)))
-                return value.value if self._wrapped else value  # type: ignore[no-any-return]
-            if not (problem := Schema(self._schema).problem(content)):
+                if (path := find_non_finite_decimal(value, content)) is None:
+                    return value.value if self._wrapped else value  # type: ignore[no-any-return]
+                problem: str | None = f"`${path}` is not a finite number"
+            elif not (problem := Schema(self._schema).problem(content)):
                 return content  # type: ignore[return-value]
         except msgspec.ValidationError as error:
             problem = str(error)
@@ -119,6 +122,7 @@ def _form(kind: Any) -> tuple[types.JSONObject, Any, bool]:
     if wrapped:
         kind = msgspec.defstruct("Answer", [("value", kind)])
     schema = schema_for(kind)
+    refuse_hidden_fields(kind)
     fields = {name: _field(name, field) for name, field in schema["properties"].items()}
     form = {"type": "object", "properties": fields, "required": schema.get("required", [])}
     return form, decoder_for(kind), wrapped
