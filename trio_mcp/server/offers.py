@@ -1,11 +1,10 @@
 """What a server offers besides tools: prompts and resources."""
 
+from base64 import b64encode
 from collections.abc import Callable, Iterable
 from decimal import Decimal
 from pathlib import PurePath
 from typing import Any, Literal, TypedDict, Unpack
-
-import msgspec
 
 from .. import codec, types
 from .._misuse import expect, words
@@ -132,7 +131,7 @@ class Resource(Offer):
         if isinstance(value, types.ResourceContents):
             return value
         if isinstance(value, bytes | bytearray):
-            blob = msgspec.to_builtins(value)
+            blob = b64encode(value).decode()
             return types.ResourceContents(uri, None, blob, mime_type or "application/octet-stream")
         if isinstance(value, str):
             return types.ResourceContents(uri, value, None, mime_type or "text/plain")
