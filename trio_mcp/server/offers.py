@@ -1,10 +1,11 @@
 """What a server offers besides tools: prompts and resources."""
 
-from base64 import b64encode
 from collections.abc import Callable, Iterable
 from decimal import Decimal
 from pathlib import PurePath
 from typing import Any, Literal, TypedDict, Unpack
+
+import msgspec
 
 from .. import codec, types
 from .._misuse import expect, words
@@ -131,7 +132,7 @@ class Resource(Offer):
         if isinstance(value, types.ResourceContents):
             return value
         if isinstance(value, bytes | bytearray):
-            blob = b64encode(value).decode()
+            blob = msgspec.to_builtins(value)
             return types.ResourceContents(uri, None, blob, mime_type or "application/octet-stream")
         if isinstance(value, str):
             return types.ResourceContents(uri, value, None, mime_type or "text/plain")

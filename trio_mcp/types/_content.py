@@ -1,10 +1,10 @@
 """Content blocks, and the resources that they can carry."""
 
-from base64 import b64decode, b64encode
+from base64 import b64decode
 from collections.abc import Iterable
 from typing import Any, Literal, Self
 
-from msgspec import UNSET
+from msgspec import UNSET, to_builtins
 
 from ._base import Described, JSONObject, Model, WithMeta, nullable
 
@@ -63,7 +63,8 @@ class _Media(WithMeta):
 
     @classmethod
     def from_bytes(cls, data: bytes, mime_type: str) -> Self:
-        return cls(b64encode(data).decode(), mime_type)
+        # That is Base64, without the second copy that `b64encode(data).decode()` makes.
+        return cls(to_builtins(memoryview(data)), mime_type)
 
     def to_bytes(self) -> bytes:
         return b64decode(self.data)
